@@ -1,0 +1,77 @@
+//! A loop's invariant inputs, which are read once.
+
+mod digest;
+
+use std::sync::{Arc, OnceLock};
+
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::common::{DataFusionError, Result};
+use datafusion::physical_plan::{ExecutionPlan, execute_stream_partitioned};
+use futures::TryStreamExt;
+use futures::future::try_join_all;
+
+pub use digest::Digest;
+
+use crate::{LoopContext, Table, external};
+
+/// An input that has not been read yet. Reading consumes it, so it cannot be read twice.
+#[derive(Debug)]
+pub struct Input {
+    source: Source,
+    digest: Arc<OnceLock<Digest>>,
+}
+
+#[derive(Debug)]
+enum Source {
+    Plan(Arc<dyn ExecutionPlan>),
+    /// A run is being finished on the rows that it began with.
+    Stored(Table),
+}
+
+impl Input {
+    pub(crate) fn planned(plan: Arc<dyn ExecutionPlan>, digest: Arc<OnceLock<Digest>>) -> Self {
+        Self { source: Source::Plan(plan), digest }
+    }
+
+    pub(crate) fn stored(table: Table) -> Self {
+        Self { source: Source::Stored(table), digest: Arc::default() }
+    }
+
+    /// Its columns.
+    pub fn schema(&self) -> SchemaRef {
+        match &self.source {
+            Source::Plan(plan) => plan.schema(),
+            Source::Stored(table) => table.schema().clone(),
+        }
+    }
+
+    /// Reads every partition at once onto the loop's shelf.
+    pub async fn read(self, context: &LoopContext) -> Result<Table> {
+        let schema = self.schema();
+        let plan = match self.source {
+            Source::Plan(plan) => plan,
+            Source::Stored(table) => return Ok(table),
+        };
+        let readers = execute_stream_partitioned(plan, context.task().clone())?.into_iter().map(|mut stream| {
+            let (shelf, mut table) = (context.shelf().clone(), Table::new(schema.clone()));
+            let reader = SpawnedTask::spawn(async move {
+                let mut digest = Digest::default();
+                while let Some(batch) = stream.try_next().await? {
+                    digest.add(&batch)?;
+                    table.push(&shelf, batch)?;
+                }
+                Ok::<_, DataFusionError>((table, digest))
+            });
+            async { reader.join_unwind().await.map_err(external)? }
+        });
+
+        let (mut table, mut digest) = (Table::new(schema.clone()), Digest::default());
+        for (part, part_digest) in try_join_all(readers).await? {
+            table.append(part);
+            digest.merge(part_digest);
+        }
+        self.digest.get_or_init(|| digest);
+        Ok(table)
+    }
+}

@@ -1,0 +1,10 @@
+//! Data that is charged to the memory pool, and moves to disk when the pool runs short.
+
+pub mod ipc;
+mod shelf;
+mod spill;
+mod table;
+
+pub(crate) use shelf::batch_bytes;
+pub use shelf::{Shelf, Shelved};
+pub use table::Table;
