@@ -15,6 +15,9 @@ public class MiniHdfs {
     Configuration conf = new HdfsConfiguration();
     // Short pages, so that the tests read listings of several.
     conf.setInt("dfs.ls.limit", 20);
+    // By default, closing a file often sleeps for 400 ms.
+    conf.setInt("dfs.client.block.write.locateFollowingBlock.initial.delay.ms", 5);
+    conf.setInt("dfs.client.block.write.locateFollowingBlock.retries", 12);
     conf.set(
         "dfs.client.failover.proxy.provider.minidfs-ns",
         ConfiguredFailoverProxyProvider.class.getName());

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::path::{Component, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use object_store::ObjectStore;
 use object_store::memory::InMemory;
@@ -10,7 +11,8 @@ use object_store::path::Path;
 use object_store::prefix::PrefixStore;
 use url::Url;
 
-use super::{DurableFileSystem, redact, s3};
+use super::webhdfs::{self, WebHdfs};
+use super::{DurableFileSystem, redact, s3, setting};
 use crate::{Error, Result};
 
 const KINDS: &str = "use a path, or a file://, memory://, s3://, webhdfs:// or swebhdfs:// URL";
@@ -27,7 +29,8 @@ pub struct Location {
 enum Kind {
     Local(PathBuf),
     Memory(Url, Arc<InMemory>),
-    Remote(Url),
+    S3(Url),
+    Hdfs(Url),
 }
 
 impl Location {
@@ -39,7 +42,7 @@ impl Location {
         Self::recognise(text).map_err(|why| unusable(text, why))
     }
 
-    fn recognise(text: &str) -> std::result::Result<Self, String> {
+    fn recognise(text: &str) -> Result<Self, String> {
         if text.contains(|c: char| c.is_ascii_control()) {
             return Err("it holds a control character".into());
         }
@@ -59,7 +62,11 @@ impl Location {
             "memory" => Kind::Memory(url.clone(), Arc::default()),
             "s3" | "s3a" => {
                 s3::bucket(&url)?;
-                Kind::Remote(url.clone())
+                Kind::S3(url.clone())
+            }
+            "webhdfs" | "swebhdfs" => {
+                webhdfs::Config::new(&url, setting)?;
+                Kind::Hdfs(url.clone())
             }
             other => return Err(unknown_scheme(other)),
         };
@@ -67,7 +74,7 @@ impl Location {
         Ok(Self { kind, prefix })
     }
 
-    fn local(path: &std::path::Path) -> std::result::Result<Self, String> {
+    fn local(path: &std::path::Path) -> Result<Self, String> {
         if path.as_os_str().is_empty() {
             return Err("it is empty".into());
         }
@@ -100,7 +107,8 @@ impl Location {
                 Arc::new(DurableFileSystem::new().pruning_below(folder))
             }
             Kind::Memory(_, store) => store.clone(),
-            Kind::Remote(url) => connect(url)?,
+            Kind::S3(url) => connect(url)?,
+            Kind::Hdfs(url) => Arc::new(hdfs(url, Some(self.prefix.clone()))?),
         };
         Ok(Arc::new(PrefixStore::new(whole, self.prefix.clone())))
     }
@@ -109,7 +117,25 @@ impl Location {
     pub fn local_path(&self) -> Option<&std::path::Path> {
         match &self.kind {
             Kind::Local(folder) => Some(folder),
-            Kind::Memory(..) | Kind::Remote(_) => None,
+            _ => None,
+        }
+    }
+
+    /// Removes the hidden, half-written files that killed processes left under `folder`, and counts them.
+    #[allow(dead_code)]
+    pub(crate) async fn remove_stale_staging(&self, folder: &str, older_than: Duration) -> Result<u64> {
+        match &self.kind {
+            Kind::Local(root) => {
+                let folder = root.join(folder);
+                let sweep = move || DurableFileSystem::remove_stale_staging(&folder, older_than);
+                let swept = tokio::task::spawn_blocking(sweep).await.map_err(|error| Error::Backend(error.into()))?;
+                swept.map_err(|error| Error::Backend(error.into()))
+            }
+            Kind::Hdfs(url) => {
+                let folder = self.prefix.clone().join(folder);
+                Ok(hdfs(url, Some(self.prefix.clone()))?.remove_stale_staging(folder, older_than).await?)
+            }
+            Kind::Memory(..) | Kind::S3(_) => Ok(0),
         }
     }
 }
@@ -118,7 +144,7 @@ impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.kind {
             Kind::Local(folder) => folder.display().fmt(f),
-            Kind::Memory(url, _) | Kind::Remote(url) => redact(url.as_str()).fmt(f),
+            Kind::Memory(url, _) | Kind::S3(url) | Kind::Hdfs(url) => redact(url.as_str()).fmt(f),
         }
     }
 }
@@ -137,21 +163,24 @@ pub fn connect(url: &Url) -> Result<Arc<dyn ObjectStore>> {
         "file" => Ok(Arc::new(DurableFileSystem::new())),
         "memory" => Ok(Arc::new(InMemory::new())),
         "s3" | "s3a" => s3::connect(s3::bucket(url).map_err(|why| unusable(url.as_str(), why))?),
+        "webhdfs" | "swebhdfs" => Ok(Arc::new(hdfs(url, None)?)),
         other => Err(unusable(url.as_str(), unknown_scheme(other))),
     }
+}
+
+fn hdfs(url: &Url, prune_below: Option<Path>) -> Result<WebHdfs> {
+    WebHdfs::new(webhdfs::Config::new(url, setting).map_err(|why| unusable(url.as_str(), why))?, prune_below)
 }
 
 /// A mistyped `s3:/bucket` counts, so that it is refused and does not become a local folder.
 fn is_url(text: &str) -> bool {
     let in_scheme = |c: char| c.is_ascii_alphanumeric() || "+-.".contains(c);
-    text.trim_start()
-        .split_once(":/")
-        .is_some_and(|(scheme, _)| {
-            // One letter is a Windows drive.
-            scheme.len() > 1
-                && scheme.starts_with(|c: char| c.is_ascii_alphabetic())
-                && scheme.split(':').all(|part| part.chars().all(in_scheme))
-        })
+    text.trim_start().split_once(":/").is_some_and(|(scheme, _)| {
+        // One letter is a Windows drive.
+        scheme.len() > 1
+            && scheme.starts_with(|c: char| c.is_ascii_alphabetic())
+            && scheme.split(':').all(|part| part.chars().all(in_scheme))
+    })
 }
 
 fn unknown_scheme(scheme: &str) -> String {

@@ -6,17 +6,8 @@ use percent_encoding::percent_decode_str;
 
 const MASK: &str = "***";
 /// A query parameter is secret if its name contains one of these.
-const SECRET_WORDS: [&str; 9] = [
-    "pass",
-    "pwd",
-    "secret",
-    "token",
-    "delegation",
-    "signature",
-    "credential",
-    "key",
-    "auth",
-];
+const SECRET_WORDS: [&str; 9] =
+    ["pass", "pwd", "secret", "token", "delegation", "signature", "credential", "key", "auth"];
 
 /// Masks the passwords, tokens and signatures of every URL in `text`.
 ///
@@ -86,22 +77,26 @@ fn password(scheme: &str, rest: &str, opener: Option<char>) -> Option<Range<usiz
         Some((_, port)) => port.ends_with(']') || port.parse::<u16>().is_ok(),
         None => true,
     };
+    let scheme = scheme.to_ascii_lowercase();
+    let is_http = scheme.contains("http");
+    let has_files = is_http || scheme.contains("hdfs");
     let Some(colon) = authority.find(':') else {
         // Over HTTP, a user without a password is commonly a token.
-        let is_http = scheme.to_ascii_lowercase().starts_with("http");
         return authority.rfind('@').filter(|_| is_http).map(|at| 0..at);
     };
-    let addresses = authority.trim_end_matches([',', '.', ';', ')']);
+    let addresses = authority.trim_end_matches([',', '.', ':', ';', ')']);
     let first_at = match authority.rfind('@') {
         Some(at) => at,
-        None if addresses.split(',').all(is_address) => return None,
+        // An `@` is common in the path of a file, but not in the name of a database.
+        None if addresses.split(',').all(is_address) && has_files => return None,
+        None if addresses.split(',').all(is_address) => url.split('=').next()?.find('@')?,
         // What follows the colon is no port, so it is a password with a `/` or a space in it.
         None => rest.lines().next()?.find('@')?,
     };
-    // An unescaped password may hold an `@` too; one in the query is not the end of a password.
+    // An unescaped password may hold an `@` too; one in the query or the next URL is not its end.
     let tail = &rest[first_at..];
     let tail = &tail[..url_length(tail, opener)];
-    let tail = tail.split_once('=').map_or(tail, |(head, _)| head);
+    let tail = &tail[..[tail.find('='), tail.find("://")].into_iter().flatten().min().unwrap_or(tail.len())];
     let at = first_at + tail.rfind('@').unwrap_or(0);
     (colon + 1 < at && colon < first_at).then_some(colon + 1..at)
 }

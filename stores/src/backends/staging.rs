@@ -34,10 +34,6 @@ pub(super) fn is_published(file: &ObjectMeta) -> bool {
 }
 
 /// Drops the staged files from a listing.
-pub(super) fn hide(
-    listing: BoxStream<'static, Result<ObjectMeta>>,
-) -> BoxStream<'static, Result<ObjectMeta>> {
-    listing
-        .try_filter(|file| future::ready(is_published(file)))
-        .boxed()
+pub(super) fn hide(listing: BoxStream<'static, Result<ObjectMeta>>) -> BoxStream<'static, Result<ObjectMeta>> {
+    listing.try_filter(|file| future::ready(is_published(file))).boxed()
 }

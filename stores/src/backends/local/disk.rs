@@ -31,11 +31,7 @@ impl StagedFile {
             match make_folder(folder).and_then(|()| File::create_new(&path)) {
                 Err(error) if error.kind() == ErrorKind::NotFound && attempts > 0 => {}
                 created => {
-                    return Ok(Self {
-                        file: created?,
-                        path,
-                        target: target.to_owned(),
-                    });
+                    return Ok(Self { file: created?, path, target: target.to_owned() });
                 }
             }
         }
@@ -43,9 +39,7 @@ impl StagedFile {
 
     pub(super) fn write_at(&mut self, offset: u64, payload: &PutPayload) -> io::Result<()> {
         self.file.seek(SeekFrom::Start(offset))?;
-        payload
-            .iter()
-            .try_for_each(|part| self.file.write_all(part))
+        payload.iter().try_for_each(|part| self.file.write_all(part))
     }
 
     /// Makes the file durable and then visible. Without `replace`, an existing target is an error.

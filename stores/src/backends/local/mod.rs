@@ -16,14 +16,13 @@ use futures::{FutureExt, StreamExt};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{
-    CopyMode, CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta,
-    ObjectStore, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
-    UploadPart,
+    CopyMode, CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore,
+    PutMultipartOptions, PutOptions, PutPayload, PutResult, Result, UploadPart,
 };
 use parking_lot::Mutex;
 
 use self::disk::StagedFile;
-use super::not_implemented;
+use super::{may_replace, refuse_attributes};
 
 const NAME: &str = "local disk";
 
@@ -65,14 +64,7 @@ impl std::fmt::Display for DurableFileSystem {
 #[async_trait]
 impl ObjectStore for DurableFileSystem {
     async fn put_opts(&self, path: &Path, data: PutPayload, opts: PutOptions) -> Result<PutResult> {
-        if !opts.attributes.is_empty() {
-            return Err(not_implemented("a put with attributes", self));
-        }
-        let replace = match opts.mode {
-            PutMode::Overwrite => true,
-            PutMode::Create => false,
-            PutMode::Update(_) => return Err(not_implemented("a conditional update", self)),
-        };
+        let replace = may_replace(&opts, self)?;
         blocking(self.reader.path_to_filesystem(path)?, move |target| {
             let mut staged = StagedFile::create(target)?;
             staged.write_at(0, &data)?;
@@ -81,21 +73,11 @@ impl ObjectStore for DurableFileSystem {
         .await
     }
 
-    async fn put_multipart_opts(
-        &self,
-        path: &Path,
-        opts: PutMultipartOptions,
-    ) -> Result<Box<dyn MultipartUpload>> {
-        if !opts.attributes.is_empty() {
-            return Err(not_implemented("a put with attributes", self));
-        }
+    async fn put_multipart_opts(&self, path: &Path, opts: PutMultipartOptions) -> Result<Box<dyn MultipartUpload>> {
+        refuse_attributes(&opts.attributes, self)?;
         let target = self.reader.path_to_filesystem(path)?;
         let staged = blocking(target.clone(), StagedFile::create).await?;
-        Ok(Box::new(Upload {
-            state: Arc::new(Mutex::new(Some((staged, 0)))),
-            target,
-            length: 0,
-        }))
+        Ok(Box::new(Upload { state: Arc::new(Mutex::new(Some((staged, 0)))), target, length: 0 }))
     }
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
@@ -106,10 +88,7 @@ impl ObjectStore for DurableFileSystem {
         self.reader.get_ranges(path, ranges).await
     }
 
-    fn delete_stream(
-        &self,
-        paths: BoxStream<'static, Result<Path>>,
-    ) -> BoxStream<'static, Result<Path>> {
+    fn delete_stream(&self, paths: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
         let store = self.clone();
         let delete = move |path: Result<Path>| {
             let Self { reader, root } = store.clone();
@@ -137,9 +116,7 @@ impl ObjectStore for DurableFileSystem {
         blocking(self.reader.path_to_filesystem(to)?, move |target| {
             let mut staged = StagedFile::create(target)?;
             io::copy(&mut source, &mut staged.file)?;
-            staged
-                .publish(options.mode == CopyMode::Overwrite)
-                .map(drop)
+            staged.publish(options.mode == CopyMode::Overwrite).map(drop)
         })
         .await
     }
@@ -183,10 +160,7 @@ impl MultipartUpload for Upload {
 
     async fn abort(&mut self) -> Result<()> {
         let state = Arc::clone(&self.state);
-        blocking(self.target.clone(), move |_| {
-            state.lock().take().map(drop).ok_or_else(upload_ended)
-        })
-        .await
+        blocking(self.target.clone(), move |_| state.lock().take().map(drop).ok_or_else(upload_ended)).await
     }
 }
 
@@ -212,13 +186,8 @@ fn describe(path: &std::path::Path, error: io::Error) -> Error {
     match kind {
         ErrorKind::NotFound => Error::NotFound { path, source },
         ErrorKind::AlreadyExists => Error::AlreadyExists { path, source },
-        ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem => {
-            Error::PermissionDenied { path, source }
-        }
-        _ => Error::Generic {
-            store: NAME,
-            source: io::Error::new(kind, format!("{path}: {source}")).into(),
-        },
+        ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem => Error::PermissionDenied { path, source },
+        _ => Error::Generic { store: NAME, source: io::Error::new(kind, format!("{path}: {source}")).into() },
     }
 }
 
@@ -231,8 +200,5 @@ fn put_result(file: Metadata) -> PutResult {
     let modified = file.modified().ok();
     let age = modified.and_then(|time| time.duration_since(UNIX_EPOCH).ok());
     let micros = age.unwrap_or_default().as_micros();
-    PutResult {
-        e_tag: Some(format!("{inode:x}-{micros:x}-{:x}", file.len())),
-        version: None,
-    }
+    PutResult { e_tag: Some(format!("{inode:x}-{micros:x}-{:x}", file.len())), version: None }
 }
