@@ -7,11 +7,14 @@
 
 mod backends;
 mod checkpoint;
+pub mod conformance;
 mod document;
 mod error;
 mod file;
 mod lineage;
 mod models;
+#[path = "lineage/openlineage/mod.rs"]
+mod openlineage;
 mod retry;
 mod store;
 
@@ -24,5 +27,6 @@ pub use error::{Error, Result};
 pub use file::FileRef;
 pub use lineage::{Dataset, LineageStore, ObjectLineageStore, RunRecord, RunStatus};
 pub use models::{IfExists, ModelDraft, ModelManifest, Models};
+pub use openlineage::OpenLineage;
 pub use retry::Retry;
 pub use store::{HEARTBEAT_INTERVAL, Store, Vacuumed};
