@@ -1,0 +1,113 @@
+//! Opens the transactions of a scan, all on one snapshot.
+//!
+//! The leader locks the table and only then takes the snapshot: `TRUNCATE` and table rewrites do
+//! not respect older ones. Followers import it. They never wait for a lock, because they could
+//! queue behind an `ALTER TABLE` that is itself waiting for the leader.
+
+use datafusion::common::{Result, exec_err};
+
+use super::planner::{Format, Scan};
+use super::split::{Split, Storage};
+use super::{facts, packed};
+use crate::connect::Transaction;
+use crate::sql::quote_text;
+
+const MODES: &str = "ISOLATION LEVEL REPEATABLE READ, READ ONLY";
+const LOCK_ATTEMPTS: usize = 10;
+
+/// The scan's first transaction, and the name of its snapshot if others can import it.
+pub(super) async fn lead(scan: &Scan) -> Result<(Transaction, Option<String>)> {
+    let transaction = open(scan).await?;
+    if scan.streams == 1 {
+        return Ok((transaction, None));
+    }
+    match transaction.row("SELECT pg_export_snapshot()").await {
+        Ok(row) => Ok((transaction, Some(row.get(0)?))),
+        Err(error) => {
+            tracing::warn!("reading with one stream, for want of a shared snapshot: {error}");
+            drop(transaction);
+            Ok((open(scan).await?, None))
+        }
+    }
+}
+
+/// Another transaction on the leader's snapshot, if there is a connection to spare.
+pub(super) async fn follow(scan: &Scan, snapshot: &str) -> Result<Option<Transaction>> {
+    let Some(transaction) = scan.request.source.database.begin_spare(MODES).await? else {
+        return Ok(None);
+    };
+    let (snapshot, lock) = (quote_text(snapshot), lock_at_once(scan));
+    let import = format!("SET TRANSACTION SNAPSHOT {snapshot}; {lock}");
+    transaction.execute(&import).await?;
+    configure(scan, &transaction).await?;
+    Ok(Some(transaction))
+}
+
+async fn open(scan: &Scan) -> Result<Transaction> {
+    let source = &scan.request.source;
+    let mut transaction = lock(scan).await?;
+    configure(scan, &transaction).await?;
+    source.check_unchanged(&mut transaction).await?;
+    if let (Split::Segments(segments), Some(relation)) = (scan.split, source.relation())
+        && facts::storage(&transaction, &source.database.server, relation).await? != Storage::Distributed(segments)
+    {
+        return exec_err!("{relation} was redistributed after planning: run the statement again");
+    }
+    Ok(transaction)
+}
+
+async fn lock(scan: &Scan) -> Result<Transaction> {
+    let database = &scan.request.source.database;
+    let mut attempts = 1;
+    loop {
+        let transaction = database.begin(MODES).await?;
+        if scan.is_lockable {
+            transaction.execute(&lock_statement(scan)).await?;
+            return Ok(transaction);
+        }
+        // A query takes its snapshot before its locks, so wait in a transaction that is thrown away.
+        match transaction.execute(&lock_at_once(scan)).await {
+            Ok(()) => return Ok(transaction),
+            Err(error) if attempts == LOCK_ATTEMPTS => return Err(error),
+            Err(_) => drop(transaction),
+        }
+        let waiting = database.begin("READ ONLY").await?;
+        waiting.execute(&lock_statement(scan)).await?;
+        waiting.commit().await?;
+        attempts += 1;
+    }
+}
+
+fn lock_statement(scan: &Scan) -> String {
+    let origin = &scan.request.source.origin;
+    if scan.is_lockable {
+        format!("LOCK TABLE {origin} IN ACCESS SHARE MODE")
+    } else {
+        // Planning a query locks every table under it.
+        format!("EXPLAIN SELECT 1 FROM {origin}")
+    }
+}
+
+fn lock_at_once(scan: &Scan) -> String {
+    let lock = lock_statement(scan);
+    if scan.is_lockable {
+        format!("{lock} NOWAIT")
+    } else {
+        format!("SET LOCAL lock_timeout = 1; {lock}; SET LOCAL lock_timeout TO DEFAULT")
+    }
+}
+
+async fn configure(scan: &Scan, transaction: &Transaction) -> Result<()> {
+    let mut settings = Vec::new();
+    if scan.split != Split::Whole {
+        // The pieces are the parallelism, and each is too short to repay compiling it.
+        settings.extend([("max_parallel_workers_per_gather", "0"), ("jit", "off")]);
+    }
+    if matches!(scan.split, Split::Pages { .. }) {
+        settings.push(("enable_tidscan", "on"));
+    }
+    if (scan.pieces.iter()).any(|piece| matches!(piece.format, Format::Packed(_))) {
+        settings.extend(packed::SETTINGS);
+    }
+    transaction.prepare_transfer(&settings).await
+}
