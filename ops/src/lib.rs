@@ -1,1 +1,8 @@
-//! x
+//! Algorithms on Cairnflow's loop operator. They use only its public API, so yours can do as much.
+
+pub mod als;
+mod catalog;
+mod options;
+
+pub use catalog::open_manifest;
+pub use options::{FromOption, OptionValue, Options, nearest};

@@ -19,6 +19,11 @@ impl Table {
         Self { schema, batches: Vec::new() }
     }
 
+    /// A table of batches that are already on a shelf.
+    pub fn from_batches(schema: SchemaRef, batches: impl IntoIterator<Item = Shelved>) -> Self {
+        Self { schema, batches: batches.into_iter().filter(|batch| batch.rows() > 0).collect() }
+    }
+
     /// Adds rows.
     pub fn push(&mut self, shelf: &Shelf, batch: RecordBatch) -> Result<()> {
         if batch.num_rows() > 0 {

@@ -136,21 +136,34 @@ impl Models {
         Ok(dropped)
     }
 
+    /// Stores a model's current version under another name as well.
+    pub async fn copy(&self, from: &str, to: &str, if_exists: IfExists) -> Result<ModelManifest> {
+        self.copy_version(&self.require(from).await?, to, if_exists).await
+    }
+
     /// Gives a model another name. A crash midway leaves it under both names, never under neither.
     pub async fn rename(&self, from: &str, to: &str, if_exists: IfExists) -> Result<ModelManifest> {
-        let source = self.get(from).await?.ok_or_else(|| Error::NotFound(format!("model '{from}'")))?;
+        let source = self.require(from).await?;
         if from == to {
             return Ok(source);
         }
-        if if_exists == IfExists::Fail && self.exists(to).await? {
-            return Err(Error::AlreadyExists(format!("model '{to}'")));
-        }
-        let renamed = self.draft(to)?.publish_copy(&source, if_exists).await?;
+        let renamed = self.copy_version(&source, to, if_exists).await?;
         let folder = ModelFolder::new(from)?;
         let unchanged = |current: &Result<Option<ModelManifest>>| matches!(current, Ok(Some(now)) if now.id == source.id);
         self.commit(&folder, &Version::Dropped(RunId::generate()), unchanged).await?;
         self.tidy(&folder).await;
         Ok(renamed)
+    }
+
+    async fn require(&self, name: &str) -> Result<ModelManifest> {
+        self.get(name).await?.ok_or_else(|| Error::NotFound(format!("model '{name}'")))
+    }
+
+    async fn copy_version(&self, source: &ModelManifest, to: &str, if_exists: IfExists) -> Result<ModelManifest> {
+        if if_exists == IfExists::Fail && self.exists(to).await? {
+            return Err(Error::AlreadyExists(format!("model '{to}'")));
+        }
+        self.draft(to)?.publish_copy(source, if_exists).await
     }
 
     /// Commits `next` on top of the current version if that is `acceptable`, and returns whether it was.

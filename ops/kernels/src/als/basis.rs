@@ -1,0 +1,94 @@
+//! The basis in which a half-step works.
+
+use faer::diag::Diag;
+use faer::dyn_stack::{MemBuffer, MemStack};
+use faer::linalg::evd::{ComputeEigenvectors, self_adjoint_evd, self_adjoint_evd_scratch};
+use faer::{Mat, Par};
+use rayon::prelude::*;
+
+use super::{Feedback, Objective};
+use crate::dense::{Rotation, gram};
+use crate::simd::{LINE, Line, floats_mut, zeroed_lines};
+use crate::{Factors, Isa};
+
+const SAMPLE_ROWS: u64 = 2048;
+const ROWS_PER_TASK: usize = 1536;
+
+/// What every row of a half-step needs to know about the fixed table as a whole.
+#[derive(Clone, Debug)]
+pub struct Basis {
+    /// Takes rows from the last basis to this one. Nonnegative factors cannot be rotated.
+    pub(super) rotation: Option<Rotation>,
+    /// `G`: its diagonal after a rotation, and all its rows without one.
+    pub(super) gram: Vec<Line>,
+    /// The mean of `y²`, by dimension, over the ratings.
+    pub(super) mean_square: Vec<Line>,
+}
+
+/// Row numbers in which each row appears in proportion to its count of ratings.
+pub fn sample_by_count(counts: impl Iterator<Item = u64> + Clone) -> Vec<u32> {
+    let step = counts.clone().sum::<u64>().div_ceil(SAMPLE_ROWS).max(1);
+    let (mut sample, mut passed) = (Vec::new(), 0);
+    for (row, count) in counts.enumerate() {
+        passed += count;
+        sample.resize(passed.div_ceil(step) as usize, row as u32);
+    }
+    sample
+}
+
+impl Basis {
+    /// Rotates `fixed` into the eigenbasis of its Gram matrix. `sample` is from [`sample_by_count`] on
+    /// its rows. Returns `None` if the factors have overflowed.
+    pub fn rotate(isa: Isa, objective: &Objective, fixed: &mut Factors, sample: &[u32]) -> Option<Self> {
+        let (rank, width) = (fixed.rank(), fixed.width());
+        let is_implicit = matches!(objective.feedback, Feedback::Implicit { .. });
+        // With no `G`, the basis serves only to precondition, and a sample of the rows is enough.
+        let lower = if is_implicit { gram(isa, fixed) } else { gram(isa, &gather(fixed, sample)) };
+        let matrix = Mat::from_fn(rank, rank, |i, j| lower[i.max(j) * width * LINE + i.min(j)]);
+        if !lower.iter().all(|entry| entry.is_finite()) {
+            return None;
+        }
+
+        let mut basis = Self { rotation: None, gram: zeroed_lines(width), mean_square: zeroed_lines(width) };
+        if objective.nonnegative {
+            basis.gram = zeroed_lines(rank * width);
+            for (i, row) in basis.gram.chunks_mut(width).enumerate().filter(|_| is_implicit) {
+                (0..rank).for_each(|j| floats_mut(row)[j] = matrix[(i, j)] as f32);
+            }
+            return Some(basis);
+        }
+
+        let (values, vectors) = eigen(&matrix)?;
+        // Largest first, so that the leading dimensions carry most of each prediction.
+        let rotation = Rotation::new(rank, |row, column| vectors[(row, rank - 1 - column)] as f32);
+        fixed.lines.par_chunks_mut(ROWS_PER_TASK * width).for_each(|rows| rotation.apply(isa, rows));
+        basis.rotation = Some(rotation);
+        if is_implicit {
+            (0..rank).for_each(|d| floats_mut(&mut basis.gram)[d] = values[rank - 1 - d].max(0.0) as f32);
+        }
+        let share = 1.0 / sample.len().max(1) as f32;
+        for &row in sample {
+            let means = floats_mut(&mut basis.mean_square).iter_mut();
+            means.zip(fixed.row(row as usize)).for_each(|(mean, y)| *mean += share * y * y);
+        }
+        Some(basis)
+    }
+}
+
+fn gather(table: &Factors, rows: &[u32]) -> Factors {
+    let mut gathered = Factors::zeros(rows.len(), table.rank());
+    rows.iter().enumerate().for_each(|(to, &from)| gathered.rows_mut().set(to, table.row(from as usize), 0.0));
+    gathered
+}
+
+/// Eigenvalues in rising order, and their vectors as columns.
+fn eigen(matrix: &Mat<f64>) -> Option<(Diag<f64>, Mat<f64>)> {
+    let size = matrix.nrows();
+    let (mut values, mut vectors) = (Diag::zeros(size), Mat::zeros(size, size));
+    let needed = self_adjoint_evd_scratch::<f64>(size, ComputeEigenvectors::Yes, Par::Seq, Default::default());
+    let mut memory = MemBuffer::new(needed);
+    let stack = MemStack::new(&mut memory);
+    self_adjoint_evd(matrix.as_ref(), values.as_mut(), Some(vectors.as_mut()), Par::Seq, stack, Default::default())
+        .ok()?;
+    Some((values, vectors))
+}

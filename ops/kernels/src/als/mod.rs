@@ -1,0 +1,204 @@
+//! Half a round of alternating least squares: with one table of factors fixed, solve each row of the other.
+//!
+//! A row `x`, with intercept `b`, whose ratings name the fixed rows `y`, minimises
+//!
+//! ```text
+//! Σ (weight · s² − 2 · target · s)  +  xᵀ G x  +  ridge · |x|²  +  intercept_ridge · b²,    s = x·y + b
+//! ```
+//!
+//! For explicit feedback the weight is 1, the target is the rating less the other intercepts, and `G`
+//! is 0. For implicit feedback (Hu, Koren and Volinsky, 2008) the weight is the confidence less 1, the
+//! target is the confidence of a positive rating, and `G = YᵀY` stands for every unrated pair.
+//!
+//! Both tables are first rotated so that `G` is diagonal. That changes no prediction, makes a product
+//! with `G` as cheap as the ridge, and gives conjugate gradients a good diagonal preconditioner.
+
+mod basis;
+mod cg;
+mod cholesky;
+mod nonnegative;
+mod normal;
+mod row;
+mod sweep;
+
+use std::iter::Sum;
+use std::ops::Range;
+
+use pulp::Simd;
+use rayon::prelude::*;
+
+pub use basis::{Basis, sample_by_count};
+
+use crate::blocking::Block;
+use crate::simd::Kernel;
+use crate::{Factors, Isa, RowsMut};
+
+/// A thread takes rows until it has this many, or this many ratings.
+const CHUNK_ROWS: usize = 192;
+const CHUNK_RATINGS: i64 = 8192;
+
+/// What the ratings mean.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Feedback {
+    /// Each rating, as `(rating - center) * scale`, is to be predicted.
+    Explicit {
+        /// Subtracted from each rating.
+        center: f32,
+        /// Brings ratings to about 1, where `f32` has room on both sides.
+        scale: f32,
+        /// Whether rows have intercepts.
+        intercepts: bool,
+    },
+    /// A rating `r` is a preference of 1 if it is positive, or else 0, held with confidence `1 + alpha * |r|`.
+    Implicit {
+        /// See above.
+        alpha: f32,
+    },
+}
+
+/// How each row is solved.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Solver {
+    /// A few steps from the row's last value. Over the rounds this reaches the same optimum.
+    Fast,
+    /// To the precision of `f32`.
+    Exact,
+}
+
+/// The problem, apart from the data.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Objective {
+    /// What the ratings mean.
+    pub feedback: Feedback,
+    /// Every row's ridge.
+    pub flat_ridge: f32,
+    /// More ridge for each of a row's ratings, or with implicit feedback each positive one.
+    pub ridge_per_rating: f32,
+    /// Whether factors must be at least 0.
+    pub nonnegative: bool,
+    /// How each row is solved.
+    pub solver: Solver,
+}
+
+/// Parts of the objective, summed over some solved rows.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Loss {
+    /// The squared errors of the rows' ratings, and the rows' own penalty.
+    pub total: f64,
+    /// The penalty alone. With the other table's `total` it makes the whole objective.
+    pub penalty: f64,
+}
+
+impl Sum for Loss {
+    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+        parts.fold(Self::default(), |a, b| Self { total: a.total + b.total, penalty: a.penalty + b.penalty })
+    }
+}
+
+/// Everything that blocks share during one half-step.
+#[derive(Clone, Copy)]
+pub struct HalfStep<'a> {
+    /// The instruction set.
+    pub isa: Isa,
+    /// The problem.
+    pub objective: Objective,
+    /// The fixed table, after [`Basis::rotate`].
+    pub fixed: &'a Factors,
+    /// What `rotate` returned.
+    pub basis: &'a Basis,
+    /// Asked before each row. Once it is true the rest are left half done.
+    pub is_cancelled: &'a (dyn Fn() -> bool + Sync),
+}
+
+impl HalfStep<'_> {
+    /// Solves a block's rows in parallel, starting from their values in the basis before this one.
+    pub fn solve(&self, block: Block<'_>, mut rows: RowsMut<'_>) -> Loss {
+        assert_eq!(block.rows(), rows.rows());
+        let mut chunks = Vec::new();
+        let mut first = 0;
+        while first < block.rows() {
+            let ends = &block.offsets[first + 1..(first + CHUNK_ROWS).min(block.rows()) + 1];
+            let count = ends.partition_point(|&end| end - block.offsets[first] <= CHUNK_RATINGS).max(1);
+            chunks.push(Chunk { step: self, block, range: first..first + count, rows: rows.take_front(count) });
+            first += count;
+        }
+        let losses: Vec<Loss> = chunks.into_par_iter().with_max_len(1).map(Chunk::solve).collect();
+        losses.into_iter().sum()
+    }
+}
+
+struct Chunk<'a> {
+    step: &'a HalfStep<'a>,
+    block: Block<'a>,
+    range: Range<usize>,
+    rows: RowsMut<'a>,
+}
+
+impl Chunk<'_> {
+    fn solve(self) -> Loss {
+        let HalfStep { isa, basis, fixed, objective, is_cancelled } = *self.step;
+        if is_cancelled() {
+            return Loss::default();
+        }
+        if let Some(rotation) = &basis.rotation {
+            rotation.apply(isa, self.rows.lines);
+        }
+        // Common widths get their own copy of the fast solver, with its loops unrolled.
+        match (objective.nonnegative, objective.solver, fixed.width()) {
+            (true, ..) => isa.run(Solving::<nonnegative::CoordinateDescent, 0>::new(self)),
+            (_, Solver::Exact, _) => isa.run(Solving::<cg::ConjugateGradient<cholesky::Cholesky>, 0>::new(self)),
+            (_, Solver::Fast, 1) => isa.run(Solving::<cg::Fast, 1>::new(self)),
+            (_, Solver::Fast, 2) => isa.run(Solving::<cg::Fast, 2>::new(self)),
+            (_, Solver::Fast, 4) => isa.run(Solving::<cg::Fast, 4>::new(self)),
+            (_, Solver::Fast, _) => isa.run(Solving::<cg::Fast, 0>::new(self)),
+        }
+    }
+}
+
+/// A way to solve one row, with its working memory.
+trait RowSolver {
+    /// Whether one row is so little work that cancellation can wait for the chunk's end.
+    const IS_QUICK: bool;
+
+    fn new(step: &HalfStep<'_>) -> Self;
+
+    /// Improves `x` and `intercept`, and returns the row's share of the objective.
+    fn solve<S: Simd, const W: usize, const R: usize>(
+        &mut self,
+        simd: S,
+        row: &row::Row<'_>,
+        x: &mut [crate::simd::Line],
+        intercept: &mut f32,
+    ) -> f32;
+}
+
+/// `WIDTH` is the lines in a row, or 0 where that is known only when running.
+struct Solving<'a, T, const WIDTH: usize>(Chunk<'a>, T);
+
+impl<'a, T: RowSolver, const WIDTH: usize> Solving<'a, T, WIDTH> {
+    fn new(chunk: Chunk<'a>) -> Self {
+        let solver = T::new(chunk.step);
+        Self(chunk, solver)
+    }
+}
+
+impl<T: RowSolver, const WIDTH: usize> Kernel for Solving<'_, T, WIDTH> {
+    type Output = Loss;
+
+    #[inline(always)]
+    fn run<S: Simd, const W: usize, const R: usize>(self, simd: S) -> Loss {
+        let Self(Chunk { step, block, range, rows }, mut solver) = self;
+        let width = if WIDTH > 0 { WIDTH } else { step.fixed.width() };
+        let terms = row::Terms::new(step, block, range.clone());
+        let mut loss = Loss::default();
+        for ((index, x), intercept) in range.zip(rows.lines.chunks_exact_mut(width)).zip(rows.intercepts) {
+            if !T::IS_QUICK && (step.is_cancelled)() {
+                break;
+            }
+            let row = terms.row(index, width);
+            loss.total += f64::from(solver.solve::<S, W, R>(simd, &row, x, intercept));
+            loss.penalty += f64::from(row.penalty(simd, x, *intercept));
+        }
+        loss
+    }
+}

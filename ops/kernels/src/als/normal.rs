@@ -1,0 +1,56 @@
+//! The matrix of a row's normal equations, written out.
+
+use pulp::Simd;
+
+use super::row::Row;
+use super::{Feedback, HalfStep};
+use crate::dense::{GRAM_DEPTH, add_outer_products};
+use crate::simd::{LINE, Line, floats_mut, prefetch, vectors, vectors_mut, zeroed_lines};
+
+/// `Σ weight · y yᵀ`, where `y` has a 1 after its factors if there are intercepts.
+pub(super) struct NormalMatrix {
+    /// The unknowns: the factors, and then any intercept.
+    pub(super) size: usize,
+    /// Lines in each row of `lines`.
+    pub(super) width: usize,
+    /// Only the lower triangle is meaningful.
+    pub(super) lines: Vec<Line>,
+    gathered: Vec<Line>,
+}
+
+impl NormalMatrix {
+    pub(super) fn new(step: &HalfStep<'_>) -> Self {
+        let has_intercept = matches!(step.objective.feedback, Feedback::Explicit { intercepts: true, .. });
+        let size = step.fixed.rank() + usize::from(has_intercept);
+        let width = size.div_ceil(LINE);
+        Self { size, width, lines: Vec::new(), gathered: zeroed_lines(GRAM_DEPTH * width) }
+    }
+
+    #[inline(always)]
+    pub(super) fn fill<S: Simd, const W: usize, const R: usize>(&mut self, simd: S, row: &Row<'_>) {
+        self.lines.clear();
+        self.lines.resize(self.size * self.width, Line([0.0; LINE]));
+        for first in (0..row.count).step_by(GRAM_DEPTH) {
+            let gathered = &mut self.gathered[..(row.count - first).min(GRAM_DEPTH) * self.width];
+            for (rating, out) in (first..).zip(gathered.chunks_exact_mut(self.width)) {
+                gather(simd, row, rating, out);
+            }
+            add_outer_products::<S, W, R>(simd, &mut self.lines, self.size, (gathered, gathered), self.width);
+        }
+    }
+}
+
+/// Sets `out` to `√weight · y` for one rating.
+#[inline(always)]
+pub(super) fn gather<S: Simd>(simd: S, row: &Row<'_>, rating: usize, out: &mut [Line]) {
+    if let Some(&ahead) = row.columns.get(rating + LINE) {
+        prefetch(row.fixed, ahead as usize * row.width, row.width);
+    }
+    let root = row.weights[rating].sqrt();
+    for (out, &y) in vectors_mut::<S>(out).iter_mut().zip(vectors::<S>(row.fixed_row(rating))) {
+        *out = simd.mul_f32s(simd.splat_f32s(root), y);
+    }
+    if row.intercept_ridge.is_some() {
+        floats_mut(out)[row.rank] = root;
+    }
+}

@@ -1,0 +1,101 @@
+//! The numbers that a trial trains with: the user's, or defaults that follow the data's scale.
+
+use cairnflow_kernels::als::{Feedback, Objective, Solver};
+use datafusion::common::{Result, exec_err};
+use serde::{Deserialize, Serialize};
+
+use crate::als::data::Blocks;
+use crate::als::options::TrialOptions;
+use crate::als::{AlsOptions, FeedbackType, SolverChoice};
+
+/// Default ridges, flat and for each rating, for explicit ratings whose standard deviation is 1.
+const RIDGE_WITH_INTERCEPTS: (f64, f64) = (8.0, 0.03);
+const RIDGE_WITHOUT_INTERCEPTS: (f64, f64) = (0.0, 0.14);
+/// The default confidence of an implicit rating of average size, less 1, and the default ridges.
+const CONFIDENCE: f64 = 10.0;
+const IMPLICIT_RIDGE: (f64, f64) = (10.0, 0.0);
+
+/// What the defaults know of the data.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Scale {
+    mean: f64,
+    deviation: f64,
+    mean_size: f64,
+    density: f64,
+}
+
+impl Scale {
+    pub(super) fn of(blocks: &Blocks, users: usize, items: usize) -> Result<Self> {
+        // Measured from one of the ratings, so that a large mean does not swamp the variance.
+        let origin = blocks.0[0].with(|block| block.values.first().copied().map_or(0.0, f64::from))?;
+        let add = |sums: [f64; 3], more: [f64; 3]| std::array::from_fn(|i| sums[i] + more[i]);
+        let terms =
+            |&rating: &f32| [f64::from(rating) - origin, (f64::from(rating) - origin).powi(2), f64::from(rating.abs())];
+        let sums =
+            blocks.map(|_, block| block.values.iter().map(terms).fold([0.0; 3], add))?.into_iter().fold([0.0; 3], add);
+        let count = blocks.ratings() as f64;
+        let [offset, square, mean_size] = sums.map(|sum| sum / count);
+        if !mean_size.is_finite() {
+            return exec_err!("the ratings of one user and item add up to more than 3e38: scale them down");
+        }
+        let deviation = (square - offset * offset).max(0.0).sqrt();
+        Ok(Self { mean: origin + offset, deviation, mean_size, density: count / users as f64 / items as f64 })
+    }
+}
+
+/// All that is needed to solve a row, in the ratings' own units.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(in crate::als) struct Settings {
+    pub(in crate::als) feedback_type: FeedbackType,
+    pub(in crate::als) num_factors: usize,
+    pub(in crate::als) l2_reg: f64,
+    pub(in crate::als) reg_param: f64,
+    pub(in crate::als) wals_alpha: Option<f64>,
+    pub(in crate::als) nonnegative: bool,
+    /// `None` in a model without intercepts.
+    pub(in crate::als) global_intercept: Option<f32>,
+    /// Solving works on ratings divided by this, and so on factors divided by its square root.
+    pub(in crate::als) unit: f32,
+}
+
+impl Settings {
+    pub(super) fn new(options: &AlsOptions, trial: TrialOptions, scale: Scale) -> Self {
+        let usable = |size: f64| if size > 1e-30 { size } else { 1.0 };
+        let _ = scale.density;
+        let (unit, (flat, per_rating), ridge_unit) = match (options.is_implicit(), options.has_intercepts()) {
+            (true, _) => (1.0, IMPLICIT_RIDGE, 1.0),
+            (false, true) => (scale.deviation, RIDGE_WITH_INTERCEPTS, usable(scale.deviation)),
+            (false, false) => (scale.deviation.hypot(scale.mean), RIDGE_WITHOUT_INTERCEPTS, scale.deviation),
+        };
+        let (l2_reg, reg_param) = match (trial.l2_reg, trial.reg_param) {
+            (None, None) => (flat * ridge_unit, per_rating * ridge_unit),
+            (flat, per_rating) => (flat.unwrap_or(0.0), per_rating.unwrap_or(0.0)),
+        };
+        Self {
+            feedback_type: options.feedback_type,
+            num_factors: trial.num_factors,
+            l2_reg,
+            reg_param,
+            wals_alpha: options.is_implicit().then(|| trial.wals_alpha.unwrap_or(CONFIDENCE / usable(scale.mean_size))),
+            nonnegative: options.nonnegative,
+            global_intercept: options.has_intercepts().then_some(scale.mean as f32),
+            unit: usable(unit) as f32,
+        }
+    }
+
+    /// The problem in solving's units.
+    pub(in crate::als) fn objective(&self, solver: SolverChoice) -> Objective {
+        let explicit = Feedback::Explicit {
+            center: self.global_intercept.unwrap_or(0.0),
+            scale: self.unit.recip(),
+            intercepts: self.global_intercept.is_some(),
+        };
+        Objective {
+            feedback: self.wals_alpha.map_or(explicit, |alpha| Feedback::Implicit { alpha: alpha as f32 }),
+            flat_ridge: (self.l2_reg / f64::from(self.unit)) as f32,
+            ridge_per_rating: (self.reg_param / f64::from(self.unit)) as f32,
+            nonnegative: self.nonnegative,
+            solver: if solver == SolverChoice::Exact { Solver::Exact } else { Solver::Fast },
+        }
+    }
+}
