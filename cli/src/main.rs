@@ -1,2 +1,76 @@
-//! x
-fn main(){}
+//! The `cairnflow` command.
+
+mod arguments;
+mod output;
+mod progress;
+mod runner;
+mod shell;
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cairnflow::Session;
+use cairnflow::runtime::external;
+use cairnflow::stores::{OpenLineage, Store};
+use datafusion::common::Result;
+
+use arguments::Arguments;
+use progress::Reporter;
+use runner::{Failure, Runner};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// How long the end of the process waits for interrupted runs to record that.
+const SETTLING_TIME: Duration = Duration::from_secs(5);
+
+fn main() -> ExitCode {
+    let arguments = Arguments::read();
+    if let Some(level) = arguments.log {
+        tracing_subscriber::fmt().with_max_level(level).with_writer(std::io::stderr).init();
+    }
+    let threads =
+        arguments.threads.or_else(|| std::thread::available_parallelism().ok()).map_or(1, |threads| threads.get());
+    let runtime = match tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build() {
+        Ok(runtime) => runtime,
+        Err(error) => return Failure::from(error).report(),
+    };
+    let outcome = runtime.block_on(run(arguments, threads));
+    // A thread may be blocked on standard input, and nothing is left that is worth waiting for.
+    runtime.shutdown_background();
+    outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}
+
+async fn run(arguments: Arguments, threads: usize) -> Result<(), Failure> {
+    let reporter = Arc::new(Reporter::new(arguments.quiet));
+    let mut builder = Session::builder().store(open_store(&arguments)?).threads(threads).observer(reporter.clone());
+    if let Some(bytes) = arguments.memory_limit {
+        builder = builder.memory_limit(bytes);
+    }
+    let session = builder.build()?;
+    let runner = Runner {
+        session: session.clone(),
+        parameters: arguments.parameters.into_iter().collect(),
+        format: arguments.format,
+    };
+
+    let outcome = if !arguments.scripts.is_empty() {
+        runner::interruptible(runner.run_scripts(arguments.scripts)).await
+    } else if std::io::stdin().is_terminal() {
+        shell::run(runner).await
+    } else {
+        runner::interruptible(runner.run_standard_input()).await
+    };
+    tokio::time::timeout(SETTLING_TIME, session.settle()).await.ok();
+    reporter.clear();
+    outcome
+}
+
+fn open_store(arguments: &Arguments) -> Result<Store> {
+    let store = Store::open(&arguments.store).map_err(external)?;
+    let Some(target) = arguments.openlineage.as_deref().filter(|target| !target.is_empty()) else { return Ok(store) };
+    let lineage = OpenLineage::new(store.lineage_store().clone(), target).map_err(external)?;
+    Ok(store.with_lineage_store(Arc::new(lineage)))
+}

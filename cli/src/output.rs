@@ -1,0 +1,144 @@
+//! Printing results as they arrive.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use clap::ValueEnum;
+use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray};
+use datafusion::arrow::datatypes::Schema;
+use datafusion::arrow::error::ArrowError;
+use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
+use datafusion::arrow::{csv, json};
+use datafusion::common::DataFusionError;
+use datafusion::execution::SendableRecordBatchStream;
+use futures::TryStreamExt;
+use unicode_width::UnicodeWidthStr;
+
+use crate::runner::Failure;
+
+/// A table's columns are as wide as this many first rows need. A longer value after them sticks out.
+const MEASURED_ROWS: usize = 2000;
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum Format {
+    /// Aligned columns
+    Table,
+    /// With a header
+    Csv,
+    /// One object a line
+    Json,
+}
+
+pub(crate) async fn print(mut rows: SendableRecordBatchStream, format: Format) -> Result<(), Failure> {
+    let schema = rows.schema();
+    // A statement that only defines something has no columns, and prints nothing.
+    let mut printer =
+        (!schema.fields().is_empty()).then(|| Printer { format, has_begun: false, table: Table::new(&schema) });
+    while let Some(batch) = rows.try_next().await? {
+        printer.as_mut().map_or(Ok(()), |printer| printer.print(&batch, false))?;
+    }
+    printer.map_or(Ok(()), |mut printer| printer.print(&RecordBatch::new_empty(schema), true))
+}
+
+struct Printer {
+    format: Format,
+    has_begun: bool,
+    table: Table,
+}
+
+impl Printer {
+    fn print(&mut self, batch: &RecordBatch, is_last: bool) -> Result<(), Failure> {
+        tokio::task::block_in_place(|| {
+            let mut text = Vec::new();
+            self.render(batch, is_last, &mut text).map_err(DataFusionError::from)?;
+            let mut output = std::io::stdout().lock();
+            Ok(output.write_all(&text).and_then(|()| output.flush())?)
+        })
+    }
+
+    fn render(&mut self, batch: &RecordBatch, is_last: bool, text: &mut Vec<u8>) -> Result<(), ArrowError> {
+        let is_first = !std::mem::replace(&mut self.has_begun, true);
+        match self.format {
+            Format::Table => self.table.render(batch, is_last, text),
+            Format::Csv => csv::WriterBuilder::new().with_header(is_first).build(text).write(&flattened(batch)?),
+            Format::Json => json::WriterBuilder::new()
+                .with_explicit_nulls(true)
+                .build::<_, json::writer::LineDelimited>(text)
+                .write(batch),
+        }
+    }
+}
+
+/// CSV has no lists or structs, so they become text.
+fn flattened(batch: &RecordBatch) -> Result<RecordBatch, ArrowError> {
+    let mut columns = Vec::new();
+    for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
+        let column: ArrayRef = if field.data_type().is_nested() {
+            Arc::new(StringArray::from(cells(column, "")?))
+        } else {
+            column.clone()
+        };
+        columns.push((field.name(), column));
+    }
+    RecordBatch::try_from_iter(columns)
+}
+
+fn cells(column: &ArrayRef, null: &str) -> Result<Vec<String>, ArrowError> {
+    let formatter = ArrayFormatter::try_new(column, &FormatOptions::new().with_null(null))?;
+    (0..column.len()).map(|row| formatter.value(row).try_to_string()).collect()
+}
+
+struct Table {
+    /// The cells not yet printed, by column. The header is the first.
+    columns: Vec<Vec<String>>,
+    /// Set when printing begins.
+    widths: Option<Vec<usize>>,
+}
+
+impl Table {
+    fn new(schema: &Schema) -> Self {
+        Self { columns: schema.fields().iter().map(|field| vec![field.name().clone()]).collect(), widths: None }
+    }
+
+    fn render(&mut self, batch: &RecordBatch, is_last: bool, text: &mut Vec<u8>) -> Result<(), ArrowError> {
+        for (waiting, column) in self.columns.iter_mut().zip(batch.columns()) {
+            waiting.extend(cells(column, "NULL")?);
+        }
+        let (rows, has_header) = (self.columns[0].len(), self.widths.is_none());
+        if has_header && rows <= MEASURED_ROWS && !is_last {
+            return Ok(());
+        }
+
+        let width = |cells: &Vec<String>| cells.iter().flat_map(|cell| cell.lines()).map(str::width).max().unwrap_or(0);
+        let widths = self.widths.get_or_insert_with(|| self.columns.iter().map(width).collect());
+        let rule: String =
+            widths.iter().map(|width| format!("+{}", "-".repeat(width + 2))).chain(["+\n".to_owned()]).collect();
+        for row in 0..rows {
+            let rule = if has_header && row == 0 { rule.as_bytes() } else { b"" };
+            text.extend(rule);
+            render_row(self.columns.iter().map(|cells| cells[row].lines()).collect(), widths, text);
+            text.extend(rule);
+        }
+        if is_last {
+            text.extend(rule.bytes());
+        }
+        self.columns.iter_mut().for_each(Vec::clear);
+        Ok(())
+    }
+}
+
+/// A row is as tall as its cell with the most lines.
+fn render_row(mut cells: Vec<std::str::Lines<'_>>, widths: &[usize], text: &mut Vec<u8>) {
+    loop {
+        for (lines, width) in cells.iter_mut().zip(widths) {
+            let line = lines.next().unwrap_or_default();
+            text.extend(b"| ");
+            text.extend(line.as_bytes());
+            text.resize(text.len() + width.saturating_sub(line.width()) + 1, b' ');
+        }
+        text.extend(b"|\n");
+        if cells.iter().all(|lines| lines.clone().next().is_none()) {
+            return;
+        }
+    }
+}

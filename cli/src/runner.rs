@@ -1,0 +1,113 @@
+//! Running statements from arguments, files and pipes.
+
+use std::io::ErrorKind;
+use std::process::ExitCode;
+
+use cairnflow::stores::redact;
+use cairnflow::{Parameters, Session, split_statements};
+use datafusion::common::DataFusionError;
+use datafusion::common::runtime::SpawnedTask;
+use tokio::io::{AsyncBufReadExt, BufReader};
+
+use crate::arguments::Script;
+use crate::output::{self, Format};
+
+/// Why statements stopped before their end.
+pub(crate) enum Failure {
+    Error(String),
+    Interrupted,
+    /// The reader of the results has gone, as `head` does.
+    OutputClosed,
+}
+
+impl Failure {
+    /// Tells the user, and gives the exit status that a shell would for the same cause.
+    pub(crate) fn report(self) -> ExitCode {
+        match self {
+            Self::Error(message) => {
+                eprintln!("error: {}", redact(&message));
+                ExitCode::FAILURE
+            }
+            Self::Interrupted => {
+                eprintln!("interrupted: the same statement carries on from its last checkpoint");
+                ExitCode::from(130)
+            }
+            Self::OutputClosed => ExitCode::from(141),
+        }
+    }
+}
+
+impl From<DataFusionError> for Failure {
+    fn from(error: DataFusionError) -> Self {
+        let mut error = &error;
+        loop {
+            error = match error {
+                DataFusionError::Shared(inner) => inner,
+                DataFusionError::Diagnostic(_, inner) => inner,
+                DataFusionError::SQL(syntax, _) => return Self::Error(syntax.to_string()),
+                other => return Self::Error(other.message().into_owned()),
+            }
+        }
+    }
+}
+
+impl From<std::io::Error> for Failure {
+    fn from(error: std::io::Error) -> Self {
+        if error.kind() == ErrorKind::BrokenPipe { Self::OutputClosed } else { Self::Error(error.to_string()) }
+    }
+}
+
+/// Runs `work` until it ends or Ctrl-C drops it, which cancels whatever it started.
+pub(crate) async fn interruptible(
+    work: impl Future<Output = Result<(), Failure>> + Send + 'static,
+) -> Result<(), Failure> {
+    tokio::select! {
+        biased;
+        _ = tokio::signal::ctrl_c() => Err(Failure::Interrupted),
+        outcome = async { SpawnedTask::spawn(work).await } => outcome.unwrap_or_else(|panic| Err(Failure::Error(panic.to_string()))),
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Runner {
+    pub(crate) session: Session,
+    pub(crate) parameters: Parameters,
+    pub(crate) format: Format,
+}
+
+impl Runner {
+    /// Every file is read first, so that a mistyped name is not found out after hours of work.
+    pub(crate) async fn run_scripts(self, scripts: Vec<Script>) -> Result<(), Failure> {
+        let read = |script| match script {
+            Script::Text(text) => Ok(text),
+            Script::File(path) => std::fs::read_to_string(&path)
+                .map_err(|error| Failure::Error(format!("cannot read {}: {error}", path.display()))),
+        };
+        for script in scripts.into_iter().map(read).collect::<Result<Vec<_>, _>>()? {
+            self.run_script(&script).await?;
+        }
+        Ok(())
+    }
+
+    /// Runs each statement as soon as its semicolon arrives.
+    pub(crate) async fn run_standard_input(self) -> Result<(), Failure> {
+        let (mut input, mut pending) = (BufReader::new(tokio::io::stdin()), String::new());
+        while input.read_line(&mut pending).await? > 0 {
+            if pending.trim_end().ends_with(';') && split_statements(&pending).1.is_empty() {
+                self.run_script(&std::mem::take(&mut pending)).await?;
+            }
+        }
+        self.run_script(&pending).await
+    }
+
+    /// The last statement needs no semicolon.
+    pub(crate) async fn run_script(&self, script: &str) -> Result<(), Failure> {
+        let (mut statements, last) = split_statements(script.trim_start_matches('\u{feff}'));
+        statements.extend(Some(last).filter(|last| !last.is_empty()));
+        for statement in statements {
+            let rows = self.session.sql_with(statement, &self.parameters).await?.execute_stream().await?;
+            output::print(rows, self.format).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,172 @@
+//! CSV columns whose type was inferred must not turn `007` and `7` into one number.
+//!
+//! Such a column is read as text. It stays text if the first rows show a value that an integer would
+//! not keep as written. Otherwise it is converted, and a later value like that is an error.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use cairnflow_stores::redact;
+use datafusion::arrow::array::{Array, AsArray, Int64Array, RecordBatch};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::catalog::{Session, TableProvider, TableProviderFactory};
+use datafusion::common::{Column, Result, exec_datafusion_err, internal_datafusion_err};
+use datafusion::dataframe::DataFrame;
+use datafusion::datasource::file_format::csv::CsvFormat;
+use datafusion::datasource::listing::{ListingTable, ListingTableConfig};
+use datafusion::datasource::listing_table_factory::ListingTableFactory;
+use datafusion::datasource::{ViewTable, provider_as_source};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::dml::InsertOp;
+use datafusion::logical_expr::{
+    ColumnarValue, CreateExternalTable, Expr, LogicalPlan, LogicalPlanBuilder, TableType, Volatility, cast, create_udf,
+};
+use datafusion::physical_plan::ExecutionPlan;
+
+/// DataFusion's own default for `schema_infer_max_rec`.
+const SAMPLE_ROWS: usize = 1000;
+
+/// `STORED AS CSV`. Columns that the statement declares are taken as declared.
+#[derive(Debug)]
+pub(crate) struct CsvFactory;
+
+#[async_trait]
+impl TableProviderFactory for CsvFactory {
+    async fn create(&self, session: &dyn Session, command: &CreateExternalTable) -> Result<Arc<dyn TableProvider>> {
+        let table = ListingTableFactory::new().create(session, command).await?;
+        let state = session.as_any().downcast_ref().ok_or_else(|| internal_datafusion_err!("not a SessionState"))?;
+        if command.schema.fields().is_empty() {
+            keep_ids_apart(table, state, command.name.table()).await
+        } else {
+            Ok(table)
+        }
+    }
+}
+
+/// Guards the inferred integer columns of a CSV table. Any other table comes back as it is.
+pub(super) async fn keep_ids_apart(
+    table: Arc<dyn TableProvider>,
+    state: &SessionState,
+    name: &str,
+) -> Result<Arc<dyn TableProvider>> {
+    let Some(listing) = table.downcast_ref::<ListingTable>() else { return Ok(table) };
+    let Some(format) = listing.options().format.downcast_ref::<CsvFormat>() else { return Ok(table) };
+    let schema = table.schema();
+    let in_files = &schema.fields()[..schema.fields().len() - listing.options().table_partition_cols.len()];
+    let is_integer = |place: usize| in_files.get(place).is_some_and(|field| field.data_type() == &DataType::Int64);
+    if !(0..in_files.len()).any(is_integer) {
+        return Ok(table);
+    }
+
+    let retyped = |data_type: &dyn Fn(usize) -> Option<DataType>| {
+        let field = |(place, field): (usize, &Arc<Field>)| {
+            Field::clone(field).with_data_type(data_type(place).unwrap_or(field.data_type().clone()))
+        };
+        let schema = Arc::new(Schema::new(in_files.iter().enumerate().map(field).collect::<Vec<_>>()));
+        let config = ListingTableConfig::new_with_multi_paths(listing.table_paths().clone());
+        ListingTable::try_new(config.with_listing_options(listing.options().clone()).with_schema(schema)).map(Arc::new)
+    };
+    let as_text = retyped(&|place| is_integer(place).then_some(DataType::Utf8View))?;
+    let scan = LogicalPlanBuilder::scan(
+        datafusion::common::TableReference::bare(redact(name)),
+        provider_as_source(as_text),
+        None,
+    )?;
+
+    // One partition, so that the sample is the rows that inference saw.
+    let mut sampler = state.clone();
+    sampler.config_mut().options_mut().execution.target_partitions = 1;
+    let integers: Vec<usize> = (0..in_files.len()).filter(|&place| is_integer(place)).collect();
+    let sample = scan
+        .clone()
+        .select(integers.clone())?
+        .limit(0, Some(format.options().schema_infer_max_rec.unwrap_or(SAMPLE_ROWS)))?;
+    let sample = DataFrame::new(sampler, sample.build()?).collect().await?;
+    let stays_text = |place: usize| {
+        let is_inexact = |batch: &RecordBatch, column| {
+            batch.column(column).as_string_view().iter().flatten().any(|text| exact_integer(text).is_none())
+        };
+        integers.binary_search(&place).is_ok_and(|column| sample.iter().any(|batch| is_inexact(batch, column)))
+    };
+
+    let columns = scan.schema().columns().into_iter().enumerate().map(|(place, column)| match column.name.clone() {
+        name if stays_text(place) => cast(Expr::Column(column), DataType::Utf8).alias(name),
+        name if is_integer(place) => to_integer(column).alias(name),
+        _ => Expr::Column(column),
+    });
+    let view = ViewTable::new(scan.clone().project(columns)?.build()?, table.get_table_definition().map(str::to_owned));
+    Ok(Arc::new(GuardedCsv { view, files: retyped(&|place| stays_text(place).then_some(DataType::Utf8))? }))
+}
+
+/// The integer, if writing it gives `text` again.
+fn exact_integer(text: &str) -> Option<i64> {
+    text.parse().ok().filter(|_| matches!(text.as_bytes(), [b'0'] | [b'1'..=b'9', ..] | [b'-', b'1'..=b'9', ..]))
+}
+
+fn to_integer(column: Column) -> Expr {
+    let name = column.name.clone();
+    let convert = move |values: &[ColumnarValue]| {
+        let texts = &ColumnarValue::values_to_arrays(values)?[0];
+        let integer = |text: &str| {
+            exact_integer(text).ok_or_else(|| {
+                exec_datafusion_err!(
+                    "CSV column '{name}' began with integers and goes on with '{text}': declare its type, as in \
+                     CREATE EXTERNAL TABLE t (\"{name}\" VARCHAR, …) STORED AS CSV, or raise 'format.schema_infer_max_rec'"
+                )
+            })
+        };
+        let mut integers = Vec::with_capacity(texts.len());
+        for text in texts.as_string_view() {
+            integers.push(text.map_or(Ok(0), integer)?);
+        }
+        Ok(ColumnarValue::Array(Arc::new(Int64Array::new(integers.into(), texts.nulls().cloned()))))
+    };
+    create_udf("csv_integer", vec![DataType::Utf8View], DataType::Int64, Volatility::Immutable, Arc::new(convert))
+        .call(vec![Expr::Column(column)])
+}
+
+/// Reads through the guards, and writes to the files.
+#[derive(Debug)]
+struct GuardedCsv {
+    view: ViewTable,
+    files: Arc<ListingTable>,
+}
+
+#[async_trait]
+impl TableProvider for GuardedCsv {
+    fn schema(&self) -> SchemaRef {
+        self.view.schema()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn get_table_definition(&self) -> Option<&str> {
+        self.view.get_table_definition()
+    }
+
+    fn get_logical_plan(&self) -> Option<Cow<'_, LogicalPlan>> {
+        self.view.get_logical_plan()
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        self.view.scan(session, projection, filters, limit).await
+    }
+
+    async fn insert_into(
+        &self,
+        session: &dyn Session,
+        input: Arc<dyn ExecutionPlan>,
+        op: InsertOp,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        self.files.insert_into(session, input, op).await
+    }
+}

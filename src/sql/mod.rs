@@ -1,0 +1,96 @@
+//! Cairnflow's SQL. Statements are handled as tokens, never as text, so a string stays a string.
+
+mod calls;
+mod parse;
+mod statements;
+mod text;
+
+use std::sync::Arc;
+
+use cairnflow_runtime::Statement as Provenance;
+use cairnflow_stores::{RunId, redact};
+use datafusion::common::{DataFusionError, Result, plan_datafusion_err, plan_err};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{DdlStatement, LogicalPlan};
+use datafusion::prelude::{DataFrame, SessionContext};
+use datafusion::sql::parser::DFParserBuilder;
+use datafusion::sql::sqlparser::dialect::{Dialect, dialect_from_str};
+use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
+pub use text::{Parameters, split_statements};
+
+use crate::{Session, files};
+
+pub(crate) async fn execute(session: &Session, statement: &str, parameters: &Parameters) -> Result<DataFrame> {
+    Execution::run(session, statement, parameters, None).await.map_err(|error| {
+        // A parser's error quotes the statement, which may hold a URL with a password.
+        let (message, safe) = (error.strip_backtrace(), redact(&error.strip_backtrace()));
+        if safe == message { error } else { DataFusionError::Plan(safe) }
+    })
+}
+
+/// One statement on its way through a session.
+struct Execution<'a> {
+    session: &'a Session,
+    /// The session's state, which also tells loops what statement they are part of.
+    state: SessionState,
+}
+
+impl<'a> Execution<'a> {
+    fn run(
+        session: &'a Session,
+        statement: &'a str,
+        parameters: &'a Parameters,
+        resume: Option<RunId>,
+    ) -> BoxFuture<'a, Result<DataFrame>> {
+        async move {
+            let mut state = session.context().state();
+            let (tokens, text) = text::tokenize(statement, dialect(&state)?.as_ref(), parameters)?;
+            state.config_mut().set_extension(Arc::new(Provenance { sql: Some(redact(&text)), resume }));
+            Self { session, state }.carry_out(parse::parse(tokens)?).await
+        }
+        .boxed()
+    }
+
+    /// Plans a statement of DataFusion's, in which files are tables and models can be called.
+    async fn plan(&self, tokens: &[TokenWithSpan]) -> Result<LogicalPlan> {
+        let mut state = self.state.clone();
+        let (tokens, calls) = calls::rewrite(tokens)?;
+        files::allow_in(&mut state, &tokens);
+
+        let statement = {
+            let (dialect, depth) = (dialect(&state)?, state.config_options().sql_parser.recursion_limit.get());
+            DFParserBuilder::new(tokens)
+                .with_dialect(dialect.as_ref())
+                .with_recursion_limit(depth)
+                .build()?
+                .parse_statements()?
+                .pop_front()
+        };
+        let Some(statement) = statement else { return plan_err!("a query is missing") };
+        state.register_relation_planner(Arc::new(
+            calls::Calls::open(calls, &self.session.model_types, &self.state).await?,
+        ))?;
+        state.statement_to_plan(statement).await
+    }
+
+    async fn run_datafusion(self, tokens: &[TokenWithSpan]) -> Result<DataFrame> {
+        match self.plan(tokens).await? {
+            // Its query runs now, and the table lands in the catalog that every copy of the state shares.
+            plan @ LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(_)) => {
+                SessionContext::new_with_state(self.state).execute_logical_plan(plan).await
+            }
+            plan @ (LogicalPlan::Ddl(_) | LogicalPlan::Statement(_)) => {
+                self.session.context().execute_logical_plan(plan).await
+            }
+            plan => Ok(DataFrame::new(self.state, plan)),
+        }
+    }
+}
+
+fn dialect(state: &SessionState) -> Result<Box<dyn Dialect>> {
+    let name = &state.config_options().sql_parser.dialect;
+    dialect_from_str(name).ok_or_else(|| plan_datafusion_err!("there is no SQL dialect '{name}'"))
+}
