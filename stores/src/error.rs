@@ -52,12 +52,14 @@ impl From<object_store::Error> for Error {
     }
 }
 
-/// The local store reports every failure as `Generic`, also those that waiting cannot mend.
+/// Stores report most failures as `Generic`, also those that waiting cannot mend.
 fn is_refusal(error: &(dyn std::error::Error + 'static)) -> bool {
-    use ErrorKind::{InvalidFilename, NotADirectory, PermissionDenied, ReadOnlyFilesystem};
+    use ErrorKind::{InvalidFilename, InvalidInput, NotADirectory, PermissionDenied, ReadOnlyFilesystem};
     std::iter::successors(Some(error), |error| error.source())
         .filter_map(|cause| cause.downcast_ref::<std::io::Error>())
-        .any(|io| matches!(io.kind(), PermissionDenied | ReadOnlyFilesystem | NotADirectory | InvalidFilename))
+        .any(|io| {
+            matches!(io.kind(), PermissionDenied | ReadOnlyFilesystem | NotADirectory | InvalidFilename | InvalidInput)
+        })
 }
 
 /// Turns "not there" into `None`.

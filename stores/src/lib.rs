@@ -13,8 +13,6 @@ mod error;
 mod file;
 mod lineage;
 mod models;
-#[path = "lineage/openlineage/mod.rs"]
-mod openlineage;
 mod retry;
 mod store;
 
@@ -25,8 +23,7 @@ pub use checkpoint::{
 };
 pub use error::{Error, Result};
 pub use file::FileRef;
-pub use lineage::{Dataset, LineageStore, ObjectLineageStore, RunRecord, RunStatus};
+pub use lineage::{Dataset, LineageStore, ObjectLineageStore, OpenLineage, RunRecord, RunStatus};
 pub use models::{IfExists, ModelDraft, ModelManifest, Models};
-pub use openlineage::OpenLineage;
 pub use retry::Retry;
 pub use store::{HEARTBEAT_INTERVAL, Store, Vacuumed};

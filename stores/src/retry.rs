@@ -19,7 +19,11 @@ pub struct Retry {
 
 impl Default for Retry {
     fn default() -> Self {
-        Self { first_pause: Duration::from_millis(20), brief: Duration::from_secs(3), patient: Duration::from_secs(600) }
+        Self {
+            first_pause: Duration::from_millis(20),
+            brief: Duration::from_secs(3),
+            patient: Duration::from_secs(600),
+        }
     }
 }
 

@@ -9,8 +9,8 @@ use object_store::ObjectStore;
 use object_store::memory::InMemory;
 
 use crate::{
-    CheckpointStore, Checkpoints, DurableFileSystem, Error, LineageStore, Location, Models, ObjectCheckpointStore,
-    ObjectLineageStore, Result, Retry, RunRecord,
+    CheckpointStore, Checkpoints, LineageStore, Location, Models, ObjectCheckpointStore, ObjectLineageStore, Result,
+    Retry, RunRecord, checkpoint, lineage, models,
 };
 
 /// How often a live run shows that it is alive.
@@ -124,11 +124,11 @@ impl Store {
         let retain = retain.max(LIVENESS);
         let mut removed = self.checkpoints().expire(retain).await?;
         removed.files += self.models().vacuum(retain).await?;
-        if let Some(root) = self.location().and_then(Location::local_path) {
-            let root = root.to_owned();
-            let sweep = tokio::task::spawn_blocking(move || DurableFileSystem::remove_stale_staging(&root, retain));
-            let swept = sweep.await.map_err(|error| Error::Backend(error.into()))?;
-            removed.files += swept.map_err(|error| Error::Backend(error.into()))?;
+        if let Some(location) = self.location() {
+            // Only our own folders, since the root may hold others that are vast or closed to us.
+            for folder in [checkpoint::FOLDER, lineage::FOLDER, models::FOLDER] {
+                removed.files += location.remove_stale_staging(folder, retain).await?;
+            }
         }
         Ok(removed)
     }

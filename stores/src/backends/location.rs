@@ -122,7 +122,6 @@ impl Location {
     }
 
     /// Removes the hidden, half-written files that killed processes left under `folder`, and counts them.
-    #[allow(dead_code)]
     pub(crate) async fn remove_stale_staging(&self, folder: &str, older_than: Duration) -> Result<u64> {
         match &self.kind {
             Kind::Local(root) => {

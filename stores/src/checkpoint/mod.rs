@@ -13,6 +13,7 @@ use bytes::Bytes;
 use chrono::{DateTime, Utc};
 
 pub use manifest::{Checkpoint, InputSpec, RunId, RunSpec, StoredTable};
+pub(crate) use objects::FOLDER;
 pub use objects::ObjectCheckpointStore;
 pub use runs::{Checkpoints, UnfinishedRun};
 pub use writer::RunWriter;

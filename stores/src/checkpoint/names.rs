@@ -15,7 +15,7 @@ impl Name {
     pub(super) fn parse(text: &str) -> Option<Self> {
         let mut words = text.split(['-', '.']);
         let kind = words.next()?;
-        let mut number = || words.next()?.parse().ok();
+        let mut number = || words.next()?.parse().ok().filter(|&number| number < u64::MAX);
         let name = match kind {
             "checkpoint" => Self::Manifest { iteration: number()?, epoch: number()? },
             "data" => Self::Data { epoch: number()?, sequence: number()? },
@@ -27,8 +27,10 @@ impl Name {
     }
 
     pub(super) fn epoch(self) -> u64 {
-        let (Self::Manifest { epoch, .. } | Self::Data { epoch, .. } | Self::Heartbeat { epoch, .. } | Self::Claim { epoch }) =
-            self;
+        let (Self::Manifest { epoch, .. }
+        | Self::Data { epoch, .. }
+        | Self::Heartbeat { epoch, .. }
+        | Self::Claim { epoch }) = self;
         epoch
     }
 }

@@ -10,7 +10,7 @@ use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 use crate::error::optional;
 use crate::{CheckpointStore, Entry, Result, RunId};
 
-const FOLDER: &str = "checkpoints";
+pub(crate) const FOLDER: &str = "checkpoints";
 
 /// Keeps each entry as the object `checkpoints/<run>/<name>`.
 #[derive(Debug)]

@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 
 use super::manifest::Claim;
 use super::names::Name;
+use crate::error::optional;
 use crate::store::{LIVENESS, age};
 use crate::{
     Checkpoint, CheckpointStore, Error, FileRef, Result, Retry, RunId, RunSpec, RunWriter, Vacuumed, document,
@@ -79,12 +80,13 @@ impl Checkpoints {
 
     /// Becomes the run's one writer by claiming the next epoch, which fences out any earlier writer.
     pub async fn claim(&self, run: RunId, spec: &RunSpec) -> Result<RunWriter> {
-        let claim = document::encode(&Claim { writer: RunId::generate(), spec: spec.clone() })?;
+        let (writer, mut epoch) = (RunId::generate(), 0);
+        let claim = document::encode(&Claim { writer, spec: spec.clone() })?;
         loop {
-            let epoch = self.list(run).await?.0.iter().map(|name| name.epoch()).max().unwrap_or(0) + 1;
+            epoch = self.list(run).await?.0.iter().map(|name| name.epoch()).fold(epoch, u64::max) + 1;
             match self.create(run, Name::Claim { epoch }, claim.clone()).await {
                 Err(Error::AlreadyExists(_)) => tracing::debug!(%run, epoch, "lost a race for an epoch"),
-                outcome => return outcome.map(|()| RunWriter::new(self.clone(), run, epoch)),
+                outcome => return outcome.map(|()| RunWriter::new(self.clone(), run, epoch, writer)),
             }
         }
     }
@@ -132,16 +134,11 @@ impl Checkpoints {
         self.retry.run(|| self.store.read(run, name)).await
     }
 
-    async fn read_intact<T: DeserializeOwned>(&self, run: RunId, name: Name) -> Result<Option<T>> {
+    /// A document, unless it is missing, damaged or too new. A store that fails or refuses is an error.
+    pub(super) async fn read_intact<T: DeserializeOwned>(&self, run: RunId, name: Name) -> Result<Option<T>> {
         let name = name.to_string();
-        match self.get(run, &name).await.and_then(|bytes| document::decode(&name, &bytes)) {
-            Ok(document) => Ok(Some(document)),
-            Err(error @ Error::Backend(_)) => Err(error),
-            Err(Error::NotFound(_)) => Ok(None),
-            Err(error) => {
-                tracing::warn!(%run, %error, "passing over a document");
-                Ok(None)
-            }
-        }
+        let Some(bytes) = optional(self.get(run, &name).await)? else { return Ok(None) };
+        let decoded = document::decode(&name, &bytes);
+        Ok(decoded.inspect_err(|error| tracing::warn!(%run, %error, "passing over a document")).ok())
     }
 }

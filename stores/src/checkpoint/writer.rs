@@ -7,6 +7,7 @@ use bytes::Bytes;
 use chrono::Utc;
 use parking_lot::Mutex;
 
+use super::manifest::Claim;
 use super::names::Name;
 use crate::{Checkpoint, Checkpoints, Error, FileRef, Result, RunId, StoredTable, document};
 
@@ -16,14 +17,16 @@ pub struct RunWriter {
     checkpoints: Checkpoints,
     run: RunId,
     epoch: u64,
+    /// The id in our claim.
+    id: RunId,
     next_file: AtomicU64,
     next_heartbeat: AtomicU64,
     latest: Mutex<Option<Checkpoint>>,
 }
 
 impl RunWriter {
-    pub(super) fn new(checkpoints: Checkpoints, run: RunId, epoch: u64) -> Self {
-        Self { checkpoints, run, epoch, next_file: 0.into(), next_heartbeat: 0.into(), latest: Mutex::new(None) }
+    pub(super) fn new(checkpoints: Checkpoints, run: RunId, epoch: u64, id: RunId) -> Self {
+        Self { checkpoints, run, epoch, id, next_file: 0.into(), next_heartbeat: 0.into(), latest: Mutex::new(None) }
     }
 
     /// The run.
@@ -56,7 +59,14 @@ impl RunWriter {
 
     /// Commits a checkpoint, and then deletes all but it and its parent.
     /// `inputs` need be given only once in a run.
-    pub async fn commit(&self, iteration: u64, states: Vec<StoredTable>, inputs: Option<Vec<StoredTable>>) -> Result<()> {
+    pub async fn commit(
+        &self,
+        iteration: u64,
+        states: Vec<StoredTable>,
+        inputs: Option<Vec<StoredTable>>,
+    ) -> Result<()> {
+        // Checked first, since a later writer deletes our files, and our manifest would then mislead it.
+        self.list_as_owner().await?;
         let parent = self.latest.lock().clone();
         let checkpoint = Checkpoint {
             iteration,
@@ -69,11 +79,20 @@ impl RunWriter {
         self.checkpoints.create(self.run, manifest_name(&checkpoint), document::encode(&checkpoint)?).await?;
         self.continue_from(checkpoint.clone());
 
-        let kept = || parent.iter().chain([&checkpoint]);
-        let files: HashSet<&str> = kept().flat_map(Checkpoint::files).map(|file| file.name.as_str()).collect();
+        match self.keep_only(&Vec::from_iter(parent.into_iter().chain([checkpoint]))).await {
+            Err(error) if !matches!(error, Error::Fenced(_)) => {
+                tracing::warn!(run = %self.run, %error, "old checkpoints stay until the next commit");
+                Ok(())
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn keep_only(&self, kept: &[Checkpoint]) -> Result<()> {
+        let files: HashSet<&str> = kept.iter().flat_map(Checkpoint::files).map(|file| file.name.as_str()).collect();
         let mut unneeded = self.list_as_owner().await?;
         unneeded.retain(|name| match name {
-            Name::Manifest { .. } => kept().all(|checkpoint| manifest_name(checkpoint) != *name),
+            Name::Manifest { .. } => kept.iter().all(|checkpoint| manifest_name(checkpoint) != *name),
             Name::Data { .. } => !files.contains(name.to_string().as_str()),
             Name::Heartbeat { .. } | Name::Claim { .. } => false,
         });
@@ -98,7 +117,13 @@ impl RunWriter {
     async fn list_as_owner(&self) -> Result<Vec<Name>> {
         let (names, _) = self.checkpoints.list(self.run).await?;
         match names.last() {
-            Some(&Name::Claim { epoch }) if epoch == self.epoch => return Ok(names),
+            Some(&name @ Name::Claim { epoch }) if epoch == self.epoch => {
+                // Epochs start over once a run is removed, so the number alone proves nothing.
+                let claim = self.checkpoints.read_intact::<Claim>(self.run, name).await?;
+                if claim.is_none_or(|claim| claim.writer == self.id) {
+                    return Ok(names);
+                }
+            }
             Some(Name::Claim { .. }) => {}
             // The run was removed, so what is there is what we wrote since.
             _ => self.checkpoints.delete(self.run, &names).await?,

@@ -1,13 +1,16 @@
 //! Lineage: what each run read, how it got on, and what it produced.
 
 mod objects;
+mod openlineage;
 mod record;
 
 use std::fmt::Debug;
 
 use async_trait::async_trait;
 
+pub(crate) use objects::FOLDER;
 pub use objects::ObjectLineageStore;
+pub use openlineage::OpenLineage;
 pub use record::{Dataset, RunRecord, RunStatus};
 
 use crate::Result;

@@ -7,9 +7,10 @@ use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
 
+use crate::error::optional;
 use crate::{Error, LineageStore, Result, RunId, RunRecord, document};
 
-const FOLDER: &str = "lineage";
+pub(crate) const FOLDER: &str = "lineage";
 const CONCURRENT_READS: usize = 32;
 
 /// Keeps each record as the object `lineage/<run>.<attempt>.json`.
@@ -25,7 +26,8 @@ impl ObjectLineageStore {
     }
 
     async fn read(&self, path: Path) -> Result<Option<RunRecord>> {
-        let bytes = self.objects.get(&path).await?.bytes().await?;
+        let read = async { Ok(self.objects.get(&path).await?.bytes().await?) };
+        let Some(bytes) = optional(read.await)? else { return Ok(None) };
         match document::decode(path.as_ref(), &bytes) {
             // One damaged record must not hide the history of every other run.
             Err(error @ Error::Damaged { .. }) => {

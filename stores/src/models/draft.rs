@@ -1,12 +1,15 @@
 //! A version of a model on its way into the catalog.
 
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use bytes::Bytes;
 use chrono::Utc;
 use object_store::ObjectStoreExt;
 use parking_lot::Mutex;
 
 use super::layout::{ModelFolder, is_part_name, part_name};
-use super::{IfExists, ModelManifest, Models, Version};
+use super::{GRACE, IfExists, ModelManifest, Models, Version};
 use crate::{Error, FileRef, Result, RunId};
 
 /// Collects a version's files. Nobody sees them until [`publish`](Self::publish) succeeds.
@@ -15,7 +18,7 @@ pub struct ModelDraft {
     models: Models,
     folder: ModelFolder,
     id: RunId,
-    files: Mutex<Vec<FileRef>>,
+    files: Mutex<BTreeMap<String, FileRef>>,
 }
 
 impl ModelDraft {
@@ -41,8 +44,7 @@ impl ModelDraft {
         metadata: serde_json::Value,
         if_exists: IfExists,
     ) -> Result<ModelManifest> {
-        let mut files = std::mem::take(&mut *self.files.lock());
-        files.sort_by(|a, b| a.name.cmp(&b.name));
+        let files = std::mem::take(&mut *self.files.lock()).into_values().collect();
         let (name, model_type) = (self.folder.name.clone(), model_type.to_owned());
         let manifest = ModelManifest { name, id: self.id, model_type, created_at: Utc::now(), run_id, metadata, files };
 
@@ -54,12 +56,19 @@ impl ModelDraft {
             }
         }
 
-        let name_is_free = |current: &Result<_>| if_exists == IfExists::Replace || matches!(current, Ok(None));
+        let lost_to_a_rival = AtomicBool::new(false);
+        let name_is_free = |current: &Result<_>| {
+            lost_to_a_rival.store(current.is_ok(), Ordering::Relaxed);
+            if_exists == IfExists::Replace || matches!(current, Ok(None))
+        };
         if !self.models.commit(&self.folder, &Version::Model(manifest.clone()), name_is_free).await? {
-            self.models.delete(stored.into_iter().map(|object| object.location).collect()).await?;
+            // A manifest that cannot be read may be our own.
+            if lost_to_a_rival.into_inner() {
+                self.models.delete(stored.into_iter().map(|object| object.location).collect()).await?;
+            }
             return Err(Error::AlreadyExists(format!("model '{}'", self.folder.name)));
         }
-        self.models.tidy(&self.folder).await;
+        self.models.tidy(&self.folder, GRACE).await;
         Ok(manifest)
     }
 
@@ -75,7 +84,7 @@ impl ModelDraft {
         let path = self.folder.file(self.id, &name);
         let file = FileRef::describe(name, &bytes).await?;
         self.models.retry.run(|| async { Ok(self.models.objects.put(&path, bytes.clone().into()).await?) }).await?;
-        self.files.lock().push(file.clone());
+        self.files.lock().insert(file.name.clone(), file.clone());
         Ok(file)
     }
 }

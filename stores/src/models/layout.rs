@@ -9,8 +9,10 @@ use crate::{Error, Result, RunId};
 /// Every file system allows a name of this many bytes.
 const LONGEST_FOLDER_NAME: usize = 240;
 
+pub(crate) const FOLDER: &str = "models";
+
 pub(super) fn root() -> Path {
-    Path::from("models")
+    Path::from(FOLDER)
 }
 
 #[derive(Clone, Debug)]
@@ -51,7 +53,7 @@ impl ModelFolder {
 
     pub(super) fn manifest_number(&self, path: &Path) -> Option<u64> {
         let number = path.filename()?.strip_prefix("manifest-")?.strip_suffix(".json")?.parse().ok()?;
-        (self.manifest(number) == *path).then_some(number)
+        (number < u64::MAX && self.manifest(number) == *path).then_some(number)
     }
 
     pub(super) fn data(&self, id: RunId) -> Path {

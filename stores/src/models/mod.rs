@@ -18,12 +18,15 @@ use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 use serde::{Deserialize, Serialize};
 
 pub use draft::ModelDraft;
+pub(crate) use layout::FOLDER;
 use layout::ModelFolder;
 
 use crate::{Dataset, Error, FileRef, Result, Retry, RunId, document};
 
 /// How long a replaced version's files stay for those who are still reading them.
 const GRACE: Duration = Duration::from_secs(3600);
+/// A number that stays taken this often, and is never listed, is not held by a rival's manifest.
+const TRIES_PER_NUMBER: u32 = 10;
 
 /// One version of a model.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -110,6 +113,10 @@ impl Models {
     /// One of a version's files, checked against its size and checksum.
     pub async fn read(&self, model: &ModelManifest, file: &FileRef) -> Result<Bytes> {
         let read = self.fetch(&ModelFolder::new(&model.name)?.file(model.id, &file.name)).await;
+        if matches!(read, Err(Error::NotFound(_))) && self.get(&model.name).await?.is_none_or(|now| now.id != model.id)
+        {
+            return Err(Error::Invalid(format!("model '{}' was dropped or replaced while it was read", model.name)));
+        }
         file.verify(read).await.map_err(|error| match error {
             Error::Damaged { what, why } => Error::damaged(format!("{what} of model '{}'", model.name), why),
             other => other,
@@ -129,9 +136,10 @@ impl Models {
     /// Drops a model and deletes its files. Returns whether there was one.
     pub async fn remove(&self, name: &str) -> Result<bool> {
         let folder = ModelFolder::new(name)?;
-        let dropped = self.commit(&folder, &Version::Dropped(RunId::generate()), |current| !matches!(current, Ok(None))).await?;
+        let dropped =
+            self.commit(&folder, &Version::Dropped(RunId::generate()), |current| !matches!(current, Ok(None))).await?;
         if dropped {
-            self.sweep(&folder, Duration::ZERO, None).await?;
+            self.tidy(&folder, Duration::ZERO).await;
         }
         Ok(dropped)
     }
@@ -149,9 +157,10 @@ impl Models {
         }
         let renamed = self.copy_version(&source, to, if_exists).await?;
         let folder = ModelFolder::new(from)?;
-        let unchanged = |current: &Result<Option<ModelManifest>>| matches!(current, Ok(Some(now)) if now.id == source.id);
+        let unchanged =
+            |current: &Result<Option<ModelManifest>>| matches!(current, Ok(Some(now)) if now.id == source.id);
         self.commit(&folder, &Version::Dropped(RunId::generate()), unchanged).await?;
-        self.tidy(&folder).await;
+        self.tidy(&folder, GRACE).await;
         Ok(renamed)
     }
 
@@ -174,12 +183,21 @@ impl Models {
         acceptable: impl Fn(&Result<Option<ModelManifest>>) -> bool,
     ) -> Result<bool> {
         let bytes = document::encode(next)?;
+        let (mut last_number, mut tries) = (0, 0);
         loop {
             let (number, current) = self.head(folder).await?;
+            // Our last try did commit, though neither its reply nor reading it back said so.
+            if matches!((&current, next), (Ok(Some(current)), Version::Model(ours)) if current.id == ours.id) {
+                return Ok(true);
+            }
             if !acceptable(&current) {
                 return Ok(false);
             }
             let path = folder.manifest(number + 1);
+            (last_number, tries) = (number, if number == last_number { tries + 1 } else { 1 });
+            if tries > TRIES_PER_NUMBER {
+                return Err(Error::Invalid(format!("the store neither accepts nor lists {path}")));
+            }
             let create = || async {
                 self.objects.put_opts(&path, bytes.clone().into(), PutMode::Create.into()).await?;
                 Ok(())
@@ -201,19 +219,24 @@ impl Models {
             let Some(number) = numbers.max() else { return Ok((0, Ok(None))) };
             match self.version(folder, number).await {
                 // A newer version was committed, and this one swept, since the listing.
-                Err(Error::NotFound(_)) if vanished != Some(number) => vanished = Some(number),
-                Err(error @ Error::Backend(_)) => return Err(error),
-                version => return Ok((number, version)),
+                Ok(Err(Error::NotFound(_))) if vanished != Some(number) => vanished = Some(number),
+                read => return Ok((number, read?)),
             }
         }
     }
 
-    async fn version(&self, folder: &ModelFolder, number: u64) -> Result<Option<ModelManifest>> {
-        let bytes = self.fetch(&folder.manifest(number)).await?;
-        Ok(match document::decode(&format!("the manifest of model '{}'", folder.name), &bytes)? {
-            Version::Model(manifest) => Some(manifest),
+    /// What a version holds, or why it cannot be read. The outer error is the store's failure or refusal.
+    async fn version(&self, folder: &ModelFolder, number: u64) -> Result<Result<Option<ModelManifest>>> {
+        let bytes = match self.fetch(&folder.manifest(number)).await {
+            Err(missing @ Error::NotFound(_)) => return Ok(Err(missing)),
+            fetched => fetched?,
+        };
+        let version = document::decode(&format!("the manifest of model '{}'", folder.name), &bytes);
+        Ok(version.map(|version| match version {
+            // The folder may have been copied from another model's.
+            Version::Model(manifest) => Some(ModelManifest { name: folder.name.clone(), ..manifest }),
             Version::Dropped(_) => None,
-        })
+        }))
     }
 
     async fn folders(&self) -> Result<Vec<ModelFolder>> {

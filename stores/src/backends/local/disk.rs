@@ -65,9 +65,23 @@ impl Drop for StagedFile {
     }
 }
 
+/// Moves a file. Without `replace`, an existing target is an error.
+pub(super) fn rename(from: &Path, to: &Path, replace: bool, root: Option<&Path>) -> io::Result<()> {
+    // This makes the folder, and keeps it from being pruned.
+    let placeholder = StagedFile::create(to)?;
+    if replace { fs::rename(from, to) } else { fs::hard_link(from, to) }?;
+    drop(placeholder);
+    sync_folder(folder_of(to))?;
+    if replace { settle_removal(from, root) } else { remove(from, root) }
+}
+
 /// Removes a file for good, and the folders below `root` that this leaves empty.
 pub(super) fn remove(path: &Path, root: Option<&Path>) -> io::Result<()> {
     fs::remove_file(path)?;
+    settle_removal(path, root)
+}
+
+fn settle_removal(path: &Path, root: Option<&Path>) -> io::Result<()> {
     sync_folder(folder_of(path))?;
     if let Some(root) = root {
         let below_root = |folder: &&Path| folder.starts_with(root) && *folder != root;

@@ -17,7 +17,7 @@ use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{
     CopyMode, CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore,
-    PutMultipartOptions, PutOptions, PutPayload, PutResult, Result, UploadPart,
+    PutMultipartOptions, PutOptions, PutPayload, PutResult, RenameOptions, RenameTargetMode, Result, UploadPart,
 };
 use parking_lot::Mutex;
 
@@ -119,6 +119,13 @@ impl ObjectStore for DurableFileSystem {
             staged.publish(options.mode == CopyMode::Overwrite).map(drop)
         })
         .await
+    }
+
+    async fn rename_opts(&self, from: &Path, to: &Path, options: RenameOptions) -> Result<()> {
+        let from = self.reader.path_to_filesystem(from)?;
+        blocking(from.clone(), |from| std::fs::metadata(from)).await?;
+        let (replace, root) = (options.target_mode == RenameTargetMode::Overwrite, self.root.clone());
+        blocking(self.reader.path_to_filesystem(to)?, move |to| disk::rename(&from, to, replace, root.as_deref())).await
     }
 }
 
