@@ -2,6 +2,7 @@
 
 pub mod als;
 mod catalog;
+pub mod graph;
 mod options;
 
 pub use catalog::open_manifest;

@@ -9,6 +9,7 @@
 
 mod body;
 mod context;
+pub mod dataflow;
 mod environment;
 mod input;
 mod memory;

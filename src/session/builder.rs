@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use cairnflow_connectors::PostgresTable;
 use cairnflow_ops::als::{CallPlanner, PushFilterIntoCall};
+use cairnflow_runtime::dataflow::DataflowPlanner;
 use cairnflow_runtime::{Environment, LoopOptions, LoopPlanner, Observer, external};
 use cairnflow_stores::{Dataset, Store};
 use datafusion::catalog::TableProvider;
@@ -115,7 +116,7 @@ impl SessionBuilder {
             .with_session_id(context.session_id())
             .with_runtime_env(runtime.build_arc()?)
             .with_optimizer_rule(Arc::new(PushFilterIntoCall))
-            .with_query_planner(Arc::new(planner))
+            .with_query_planner(Arc::new(DataflowPlanner(Arc::new(planner))))
             .build();
 
         let matrix_factorization = Arc::new(MatrixFactorization::default());

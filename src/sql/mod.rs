@@ -2,6 +2,7 @@
 
 mod calls;
 mod parse;
+mod recursion;
 mod statements;
 mod text;
 
@@ -59,6 +60,7 @@ impl<'a> Execution<'a> {
         let mut state = self.state.clone();
         let (tokens, calls) = calls::rewrite(tokens)?;
         files::allow_in(&mut state, &tokens);
+        let tokens = recursion::rewrite(tokens)?;
 
         let statement = {
             let (dialect, depth) = (dialect(&state)?, state.config_options().sql_parser.recursion_limit.get());
@@ -73,6 +75,7 @@ impl<'a> Execution<'a> {
         state.register_relation_planner(Arc::new(
             calls::Calls::open(calls, &self.session.model_types, &self.state).await?,
         ))?;
+        state.register_relation_planner(Arc::new(recursion::KeyedRecursion::default()))?;
         state.statement_to_plan(statement).await
     }
 

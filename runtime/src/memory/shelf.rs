@@ -169,6 +169,7 @@ impl Shelved {
 pub(crate) fn batch_bytes(batch: &RecordBatch) -> usize {
     let column_bytes = |column: &ArrayRef| match column.data_type() {
         DataType::Utf8View | DataType::BinaryView => column.get_buffer_memory_size(),
+        other if other.is_primitive() => other.primitive_width().unwrap_or(0) * column.len(),
         _ => column.to_data().get_slice_memory_size().unwrap_or_else(|_| column.get_buffer_memory_size()),
     };
     batch.columns().iter().map(column_bytes).sum()

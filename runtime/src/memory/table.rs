@@ -1,8 +1,13 @@
 //! A materialized table.
 
+use std::sync::Arc;
+
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
+use datafusion::execution::TaskContext;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use futures::TryStreamExt;
 
 use crate::{NamedRows, Shelf, Shelved};
 
@@ -22,6 +27,15 @@ impl Table {
     /// A table of batches that are already on a shelf.
     pub fn from_batches(schema: SchemaRef, batches: impl IntoIterator<Item = Shelved>) -> Self {
         Self { schema, batches: batches.into_iter().filter(|batch| batch.rows() > 0).collect() }
+    }
+
+    /// Runs a plan onto a shelf.
+    pub(crate) async fn collect(plan: Arc<dyn ExecutionPlan>, task: Arc<TaskContext>, shelf: &Shelf) -> Result<Self> {
+        let (mut table, mut batches) = (Self::new(plan.schema()), execute_stream(plan, task)?);
+        while let Some(batch) = batches.try_next().await? {
+            table.push(shelf, batch)?;
+        }
+        Ok(table)
     }
 
     /// Adds rows.

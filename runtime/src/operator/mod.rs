@@ -2,7 +2,7 @@
 
 mod exec;
 mod node;
-mod sources;
+pub(crate) mod sources;
 
 use std::sync::Arc;
 
@@ -19,6 +19,7 @@ pub use exec::LoopExec;
 pub use node::{LoopNode, loop_plan};
 
 use crate::Environment;
+use crate::dataflow::plan_shared;
 
 /// Plans a [`LoopNode`] as a [`LoopExec`].
 #[derive(Debug, Default)]
@@ -35,7 +36,9 @@ impl ExtensionPlanner for LoopPlanner {
         session: &dyn Session,
         _planning: &PhysicalPlanningContext,
     ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
-        let Some(node) = node.as_any().downcast_ref::<LoopNode>() else { return Ok(None) };
+        let Some(node) = node.as_any().downcast_ref::<LoopNode>() else {
+            return Ok(plan_shared(node, physical_inputs));
+        };
         let state = session.as_any().downcast_ref::<SessionState>();
         let state = state.ok_or_else(|| plan_datafusion_err!("a loop can be planned only by a SessionState"))?;
         let mut sources = sources::of(logical_inputs, physical_inputs, Environment::of(state.config())?.table_namer)?;

@@ -15,11 +15,12 @@ use datafusion::physical_plan::ExecutionPlan;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::TableNamer;
+use crate::dataflow::checkpoint_sources;
 
 /// A table with more files is recorded as its folder, with a digest of their versions.
 const MOST_FILES_LISTED: usize = 100;
 
-pub(super) fn of(
+pub(crate) fn of(
     logical: &[&LogicalPlan],
     physical: &[Arc<dyn ExecutionPlan>],
     namer: TableNamer,
@@ -42,6 +43,9 @@ pub(super) fn of(
 fn of_scan(scan: &TableScan, files: &[ObjectMeta], namer: TableNamer) -> Vec<Dataset> {
     let name = redact(&scan.table_name.to_string());
     let provider = source_as_provider(&scan.source).ok();
+    if let Some(sources) = provider.as_deref().and_then(checkpoint_sources) {
+        return sources.to_vec();
+    }
     let mut datasets: Vec<Dataset> = match provider.as_deref() {
         Some(provider) => match provider.downcast_ref::<ListingTable>() {
             Some(listing) => listing.table_paths().iter().flat_map(|url| of_folder(url, files)).collect(),
