@@ -92,7 +92,7 @@ impl DataSink for PostgresSink {
 
         let database = &self.source.database;
         let mut transaction = database.begin("ISOLATION LEVEL READ COMMITTED").await?;
-        transaction.prepare_transfer(&[]).await?;
+        transaction.prepare_transfer(&database.server, &[]).await?;
         if self.overwrites {
             self.clear(&transaction).await?;
         }

@@ -73,25 +73,27 @@ start() {
     quietly make_certificates
     chown -R "$(as_owner id -u)" "$home"
     quietly as_owner "$bindir/initdb" --no-sync --encoding UTF8 --locale C --username cairnflow \
-        --pwfile "$home/password" --auth scram-sha-256 "$home/data"
+        --pwfile "$home/password" --auth md5 "$home/data"
 
     cat >>"$home/data/postgresql.conf" <<CONF
 listen_addresses = '127.0.0.1'
 unix_socket_directories = '$home'
 max_connections = 200
 fsync = off
+password_encryption = scram-sha-256
 timezone = 'America/New_York'
 ssl = on
 ssl_ca_file = '$home/ca.crt'
 ssl_cert_file = '$home/localhost.crt'
 ssl_key_file = '$home/localhost.key'
 CONF
+    # "md5" means SCRAM for every role but the first, whose many logins SCRAM would slow down.
     cat >"$home/data/pg_hba.conf" <<CONF
-local     all all                     scram-sha-256
+local     all all                     md5
 hostssl   all certified  127.0.0.1/32 cert
 hostnossl all tls_only   127.0.0.1/32 reject
 hostssl   all plain_only 127.0.0.1/32 reject
-host      all all        127.0.0.1/32 scram-sha-256
+host      all all        127.0.0.1/32 md5
 CONF
 
     # Binding is the only test of a port that cannot race with another process.

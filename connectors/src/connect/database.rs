@@ -1,5 +1,6 @@
 //! One database on one server, and the connections to it.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -33,6 +34,8 @@ pub(crate) struct Server {
     /// True of Greenplum's forks too.
     pub(crate) is_greenplum: bool,
     pub(crate) is_utf8: bool,
+    /// The settings that it has, less those that the user gave in the connection's `options`.
+    pub(super) free_settings: HashSet<String>,
 }
 
 impl Database {
@@ -56,9 +59,15 @@ impl Database {
                              WHERE relname = 'gp_segment_configuration' AND oid < 16384)",
             )
             .await?;
+        let settings = transaction.rows("SELECT name FROM pg_settings WHERE source <> 'client'").await?;
         transaction.commit().await?;
-        let server =
-            Server { version: row.get(0)?, banner: row.get(1)?, is_utf8: row.is_true(2), is_greenplum: row.is_true(3) };
+        let server = Server {
+            version: row.get(0)?,
+            banner: row.get(1)?,
+            is_utf8: row.is_true(2),
+            is_greenplum: row.is_true(3),
+            free_settings: settings.iter().map(|row| row.get(0)).collect::<Result<_>>()?,
+        };
         if server.version < OLDEST_VERSION {
             let banner = server.banner;
             return plan_err!("Postgres 9.4 or Greenplum 6 is the oldest supported, not {banner}");

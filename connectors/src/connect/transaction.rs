@@ -14,9 +14,8 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio_postgres::types::Type;
 use tokio_postgres::{Client, SimpleQueryMessage, SimpleQueryRow};
 
-use super::database::Pool;
+use super::database::{Pool, Server};
 use super::settings::Link;
-use crate::sql::quote_text;
 use crate::types::Column;
 
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -86,19 +85,15 @@ impl Transaction {
         Ok(columns.map(|column| Column::new(column.name(), column.type_(), column.type_modifier())).collect())
     }
 
-    /// Applies [`TRANSFER_SETTINGS`] and `extra`, except those that this server lacks or that the
-    /// user gave in the connection's `options`.
-    pub(crate) async fn prepare_transfer(&self, extra: &[(&str, &str)]) -> Result<()> {
-        let settings: Vec<_> = (TRANSFER_SETTINGS.iter().chain(extra))
-            .map(|(name, value)| format!("({}, {})", quote_text(name), quote_text(value)))
+    /// Applies those of [`TRANSFER_SETTINGS`] and `extra` that are free on this server.
+    pub(crate) async fn prepare_transfer(&self, server: &Server, extra: &[(&str, &str)]) -> Result<()> {
+        // Not `set_config`: Greenplum passes that call to the segments without the transaction's
+        // snapshot, and each then takes its own.
+        let statements: Vec<_> = (TRANSFER_SETTINGS.iter().chain(extra))
+            .filter(|(name, _)| server.free_settings.contains(*name))
+            .map(|(name, value)| format!("SET LOCAL {name} = {value}"))
             .collect();
-        self.execute(&format!(
-            "SELECT set_config(name, wanted, true)
-             FROM pg_settings JOIN (VALUES {}) AS ours (name, wanted) USING (name)
-             WHERE source <> 'client' AND setting <> wanted",
-            settings.join(", ")
-        ))
-        .await
+        self.execute(&statements.join("; ")).await
     }
 
     /// Fails if any statement did, even one whose error came after its last row.

@@ -12,7 +12,7 @@ use super::planner::Scan;
 use crate::types::{Cursor, Decoder, Fault, MALFORMED, decoder};
 
 /// A batch ends once it took this many bytes on the wire.
-pub(super) const BATCH_BYTES: usize = 1 << 20;
+const BATCH_BYTES: usize = 1 << 20;
 const MIN_BATCH_BYTES: usize = 16 << 10;
 /// One being built, one waiting to be queued, and one in the queue.
 const BATCHES_HELD: usize = 3;
@@ -75,6 +75,11 @@ impl<'a> Batches<'a> {
         self.rows += rows;
         self.bytes += lanes.len();
         Ok(())
+    }
+
+    /// Whether the pool had no room for batches of the usual size.
+    pub(super) fn is_cramped(&self) -> bool {
+        self.max_bytes < BATCH_BYTES
     }
 
     /// For a scan of no columns.

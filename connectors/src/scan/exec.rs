@@ -18,6 +18,7 @@ use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 
 use super::copy::copy_sql;
+use super::facts::Estimate;
 use super::planner::{Format, Scan};
 use super::split::Split;
 use super::stream::{Execution, Stream};
@@ -46,6 +47,10 @@ impl PostgresScanExec {
             metrics: ExecutionPlanMetricsSet::new(),
             open: Mutex::default(),
         }
+    }
+
+    pub(crate) fn estimate(&self) -> &Estimate {
+        &self.scan.estimate
     }
 
     /// A plan can be executed many times. The nth call for each partition joins the nth execution.

@@ -20,13 +20,13 @@ const ROW_OVERHEAD_BYTES: u64 = 28;
 
 /// What the server expects a query to return.
 #[derive(Debug)]
-pub(super) struct Estimate {
+pub(crate) struct Estimate {
     pub(super) rows: u64,
-    pub(super) row_bytes: u64,
+    pub(crate) row_bytes: u64,
 }
 
 impl Estimate {
-    pub(super) fn bytes(&self) -> u64 {
+    pub(crate) fn bytes(&self) -> u64 {
         self.rows.saturating_mul(self.row_bytes)
     }
 }

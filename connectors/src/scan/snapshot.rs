@@ -15,6 +15,12 @@ use crate::sql::quote_text;
 const MODES: &str = "ISOLATION LEVEL REPEATABLE READ, READ ONLY";
 const LOCK_ATTEMPTS: usize = 10;
 
+/// The locked tables whose file is not the one in the snapshot's `pg_class`.
+const REWRITTEN_SINCE_SNAPSHOT: &str = "
+    SELECT relation FROM pg_locks l LEFT JOIN pg_class c ON c.oid = relation
+    WHERE locktype = 'relation' AND l.pid = pg_backend_pid()
+        AND (c.oid IS NULL OR nullif(relfilenode, 0) <> pg_relation_filenode(c.oid))";
+
 /// The scan's first transaction, and the name of its snapshot if others can import it.
 pub(super) async fn lead(scan: &Scan) -> Result<(Transaction, Option<String>)> {
     let transaction = open(scan).await?;
@@ -57,34 +63,24 @@ async fn open(scan: &Scan) -> Result<Transaction> {
 }
 
 async fn lock(scan: &Scan) -> Result<Transaction> {
-    let database = &scan.request.source.database;
-    let mut attempts = 1;
-    loop {
-        let transaction = database.begin(MODES).await?;
-        if scan.is_lockable {
-            transaction.execute(&lock_statement(scan)).await?;
+    let source = &scan.request.source;
+    for _ in 0..LOCK_ATTEMPTS {
+        let transaction = source.database.begin(MODES).await?;
+        transaction.execute(&lock_statement(scan)).await?;
+        if scan.is_lockable || transaction.rows(REWRITTEN_SINCE_SNAPSHOT).await?.is_empty() {
             return Ok(transaction);
         }
-        // A query takes its snapshot before its locks, so wait in a transaction that is thrown away.
-        match transaction.execute(&lock_at_once(scan)).await {
-            Ok(()) => return Ok(transaction),
-            Err(error) if attempts == LOCK_ATTEMPTS => return Err(error),
-            Err(_) => drop(transaction),
-        }
-        let waiting = database.begin("READ ONLY").await?;
-        waiting.execute(&lock_statement(scan)).await?;
-        waiting.commit().await?;
-        attempts += 1;
+        transaction.commit().await?;
     }
+    exec_err!("the tables under {} keep being rewritten: run the statement again", source.name())
 }
 
 fn lock_statement(scan: &Scan) -> String {
-    let origin = &scan.request.source.origin;
     if scan.is_lockable {
-        format!("LOCK TABLE {origin} IN ACCESS SHARE MODE")
+        format!("LOCK TABLE {} IN ACCESS SHARE MODE", scan.request.source.origin)
     } else {
-        // Planning a query locks every table under it.
-        format!("EXPLAIN SELECT 1 FROM {origin}")
+        // Planning a query locks every table under it, but takes the snapshot first.
+        format!("EXPLAIN {}", scan.request.select(None))
     }
 }
 
@@ -109,5 +105,5 @@ async fn configure(scan: &Scan, transaction: &Transaction) -> Result<()> {
     if (scan.pieces.iter()).any(|piece| matches!(piece.format, Format::Packed(_))) {
         settings.extend(packed::SETTINGS);
     }
-    transaction.prepare_transfer(&settings).await
+    transaction.prepare_transfer(&scan.request.source.database.server, &settings).await
 }

@@ -4,8 +4,8 @@
 //! cannot get a connection, the lock or memory ends without rows. So no stream waits for another,
 //! and DataFusion may poll them in any order.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Weak};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
@@ -24,7 +24,8 @@ use crate::types::{Cursor, MALFORMED};
 /// What the streams of one execution share.
 #[derive(Debug, Default)]
 pub(super) struct Execution {
-    snapshot: OnceCell<Option<String>>,
+    /// The name of the leader's snapshot, if it can be shared, and the transaction that holds it.
+    snapshot: OnceCell<(Option<String>, Weak<Transaction>)>,
     next_piece: AtomicUsize,
 }
 
@@ -36,43 +37,66 @@ pub(super) struct Stream {
     pub(super) pieces_read: Count,
 }
 
+/// A stream's place in an execution.
+struct Member<'a> {
+    /// Open until the last stream ends. Greenplum keeps old rows only for the transaction that
+    /// exported a snapshot, so without it a VACUUM would take them from under the followers.
+    leader: Arc<Transaction>,
+    /// `None` for the leader itself.
+    own: Option<Transaction>,
+    batches: Batches<'a>,
+}
+
 impl Stream {
     pub(super) async fn run(self) -> Result<()> {
-        let Some((transaction, mut batches)) = self.join().await? else {
+        let Some(Member { leader, own, mut batches }) = self.join().await? else {
             return Ok(());
         };
         let next = || self.execution.next_piece.fetch_add(1, Ordering::Relaxed);
         while let Some(piece) = self.scan.pieces.get(next()) {
-            self.read(&transaction, piece, &mut batches).await?;
+            self.read(own.as_ref().unwrap_or(&leader), piece, &mut batches).await?;
             self.pieces_read.add(1);
         }
-        // First, since a consumer with a LIMIT drops the stream at its last row.
-        transaction.commit().await?;
+        // Before the last batch, since a consumer with a LIMIT drops the stream on receiving it.
+        if let Some(own) = own {
+            own.commit().await?;
+        }
+        release(leader).await?;
         self.flush(&mut batches).await
     }
 
-    async fn join(&self) -> Result<Option<(Transaction, Batches<'_>)>> {
-        let mut leader = None;
+    async fn join(&self) -> Result<Option<Member<'_>>> {
+        let mut member = None;
         let lead = async {
             let batches = Batches::new(&self.scan, &self.context)?;
             let (transaction, snapshot) = snapshot::lead(&self.scan).await?;
-            leader = Some((transaction, batches));
-            Ok::<_, DataFusionError>(snapshot)
+            let Member { leader, .. } = member.insert(Member { leader: Arc::new(transaction), own: None, batches });
+            Ok::<_, DataFusionError>((snapshot, Arc::downgrade(leader)))
         };
-        let snapshot = self.execution.snapshot.get_or_try_init(|| lead).await?;
+        let (snapshot, leader) = self.execution.snapshot.get_or_try_init(|| lead).await?;
         let has_work = self.execution.next_piece.load(Ordering::Relaxed) < self.scan.pieces.len();
-        let Some(snapshot) = snapshot.as_ref().filter(|_| leader.is_none() && has_work) else {
-            return Ok(leader);
-        };
-        let follow = async {
-            let batches = Batches::new(&self.scan, &self.context)?;
-            let transaction = snapshot::follow(&self.scan, snapshot).await?;
-            Ok(transaction.map(|transaction| (transaction, batches)))
-        };
-        Ok(follow.await.unwrap_or_else(|error: DataFusionError| {
-            tracing::debug!("a Postgres stream leaves its share to the others: {error}");
-            None
-        }))
+        if member.is_none()
+            && has_work
+            && let Some(snapshot) = snapshot
+            && let Some(leader) = leader.upgrade()
+        {
+            match self.follow(snapshot).await {
+                Ok(Some((own, batches))) => return Ok(Some(Member { leader, own: Some(own), batches })),
+                Ok(None) => {}
+                Err(error) => tracing::debug!("a Postgres stream leaves its share to the others: {error}"),
+            }
+            release(leader).await?;
+        }
+        Ok(member)
+    }
+
+    async fn follow(&self, snapshot: &str) -> Result<Option<(Transaction, Batches<'_>)>> {
+        let batches = Batches::new(&self.scan, &self.context)?;
+        if batches.is_cramped() {
+            return Ok(None);
+        }
+        let transaction = snapshot::follow(&self.scan, snapshot).await?;
+        Ok(transaction.map(|transaction| (transaction, batches)))
     }
 
     async fn read(&self, transaction: &Transaction, piece: &Piece, batches: &mut Batches<'_>) -> Result<()> {
@@ -113,6 +137,14 @@ impl Stream {
             sent.map_err(|_| exec_datafusion_err!("the Postgres scan was dropped"))?;
         }
         Ok(())
+    }
+}
+
+/// The last stream to let go of the leader's transaction ends it.
+async fn release(leader: Arc<Transaction>) -> Result<()> {
+    match Arc::into_inner(leader) {
+        Some(transaction) => transaction.commit().await,
+        None => Ok(()),
     }
 }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::parquet::file::reader::{FileReader, SerializedFileReader};
 use datafusion::prelude::SessionContext;
 use futures::TryStreamExt;
 
@@ -50,4 +51,29 @@ async fn a_consumer_that_pauses_holds_the_server_back() {
     }
     assert_eq!(db.server(&format!("SELECT tuples_processed < 10000 {progress}")).await, ["t"]);
     assert_eq!(first + count(stream).await.unwrap(), 20000);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn operators_above_a_wide_scan_keep_their_batches_and_row_groups_small() {
+    for db in Db::each("wide_rows").await {
+        db.server(
+            "CREATE TABLE t (k int, filler text); ALTER TABLE t ALTER filler SET STORAGE EXTERNAL;
+             INSERT INTO t SELECT n, repeat('x', 100000) FROM generate_series(1, 400) n;
+             CREATE VIEW v AS SELECT * FROM t; ANALYZE t",
+        )
+        .await;
+        db.table("t", "").await;
+        db.table("v", "").await;
+        for query in ["SELECT * FROM t WHERE k % 1000 > 0", "SELECT * FROM v WHERE k % 1000 > 0"] {
+            let batches = db.stream(query).await.map_ok(|batch| batch.num_rows());
+            let sizes: Vec<_> = batches.try_collect().await.unwrap();
+            assert_eq!(sizes.iter().sum::<usize>(), 400);
+            assert!(sizes.iter().all(|&rows| rows <= 50), "{sizes:?}");
+        }
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("t.parquet");
+        assert_eq!(db.rows(&format!("COPY t TO '{}'", file.display())).await, ["400"]);
+        let reader = SerializedFileReader::try_from(file.as_path()).unwrap();
+        assert_eq!(reader.num_row_groups(), 2);
+    }
 }

@@ -15,7 +15,8 @@ async fn the_total_is_right_under_concurrent_transfers() {
     for db in Db::each("transfers").await {
         db.server("CREATE TABLE t AS SELECT n AS id, 100 AS balance FROM generate_series(0, 4999) n").await;
         db.table_as("parts", "t", "partitions 16").await;
-        db.table_as("keys", "t", "partition_column 'balance', partitions 8").await;
+        db.server("CREATE VIEW v AS SELECT * FROM t").await;
+        db.table_as("keys", "v", "partition_column 'balance', partitions 8").await;
         let (client, is_done) = (db.client().await, AtomicBool::new(false));
         let transfer = async {
             let mut random = StdRng::seed_from_u64(3);
@@ -41,22 +42,21 @@ async fn the_total_is_right_under_concurrent_transfers() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_stream_that_starts_late_sees_the_first_ones_snapshot() {
+async fn a_stream_that_starts_late_and_ends_last_sees_the_first_ones_snapshot() {
     for db in Db::each("late").await {
         db.server(LARGE).await;
-        db.table("t", "partitions 4").await;
+        db.context.sql("SET datafusion.execution.target_partitions = 2").await.unwrap();
+        db.table("t", "partitions 2").await;
         let frame = db.context.sql("SELECT * FROM t").await.unwrap();
-        let mut streams = frame.execute_stream_partitioned().await.unwrap();
-        let mut leader = streams.remove(0);
-        let first = leader.try_next().await.unwrap().unwrap();
+        let [mut early, mut late] = frame.execute_stream_partitioned().await.unwrap().try_into().ok().unwrap();
+        let mut rows = early.try_next().await.unwrap().unwrap().num_rows();
         db.server("DELETE FROM t").await;
-        let mut late_rows = 0;
-        for stream in streams {
-            late_rows += count(stream).await.unwrap();
+        rows += late.try_next().await.unwrap().unwrap().num_rows();
+        rows += count(early).await.unwrap();
+        for sql in ["SELECT count(*) FROM t", "VACUUM t"].repeat(2) {
+            db.server(sql).await;
         }
-        let rest = count(leader).await.unwrap();
-        assert!(late_rows > 0);
-        assert_eq!(first.num_rows() + rest + late_rows, 600);
+        assert_eq!(rows + count(late).await.unwrap(), 600);
     }
 }
 
@@ -97,7 +97,7 @@ async fn a_scan_that_waits_for_a_reload_sees_the_new_rows() {
             let scan = tokio::spawn(collect(streams.remove(0)));
             db.until("SELECT count(*) > 0 FROM pg_locks WHERE relation = 't'::regclass AND NOT granted").await;
             client.batch_execute("COMMIT").await.unwrap();
-            assert_eq!(lines(&scan.await.unwrap().unwrap()), ["2"]);
+            assert_eq!(lines(&scan.await.unwrap().unwrap()), ["2"], "{dbtable}");
         }
     }
 }
