@@ -4,8 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use cairnflow_stores::{Dataset, RunId, Store};
-use datafusion::catalog::TableProvider;
 use datafusion::common::{DataFusionError, Result, plan_datafusion_err};
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::SessionConfig;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use tokio::sync::oneshot;
@@ -14,15 +14,15 @@ use tokio_util::task::TaskTracker;
 use crate::Observer;
 use crate::progress::Unobserved;
 
-/// Names, for lineage, a table of a kind that the runtime does not know.
-pub type TableNamer = fn(&dyn TableProvider) -> Option<Dataset>;
+/// Names, for lineage, what one node of a plan reads, where the runtime does not know its kind.
+pub type SourceNamer = fn(&LogicalPlan) -> Vec<Dataset>;
 
 /// The store, threads and observer of a session.
 pub struct Environment {
     store: Store,
     threads: ThreadPool,
     observer: Arc<dyn Observer>,
-    pub(crate) table_namer: TableNamer,
+    pub(crate) source_namer: SourceNamer,
     pub(crate) loops: TaskTracker,
 }
 
@@ -38,7 +38,7 @@ impl Environment {
             .map_err(external)?;
         let loops = TaskTracker::new();
         loops.close();
-        Ok(Self { store, threads, observer: Arc::new(Unobserved), table_namer: |_| None, loops })
+        Ok(Self { store, threads, observer: Arc::new(Unobserved), source_namer: |_| Vec::new(), loops })
     }
 
     /// Sends progress and notices to `observer`.
@@ -46,9 +46,9 @@ impl Environment {
         Self { observer, ..self }
     }
 
-    /// Lets lineage name more kinds of table.
-    pub fn with_table_namer(self, table_namer: TableNamer) -> Self {
-        Self { table_namer, ..self }
+    /// Lets lineage name more kinds of source.
+    pub fn with_source_namer(self, source_namer: SourceNamer) -> Self {
+        Self { source_namer, ..self }
     }
 
     /// The environment of a session.

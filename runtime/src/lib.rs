@@ -20,7 +20,7 @@ mod run;
 
 pub use body::{LoopBody, LoopDescription, NamedRows, Output, Round, Rounds, Stop, Tables};
 pub use context::LoopContext;
-pub use environment::{Environment, Statement, TableNamer, external};
+pub use environment::{Environment, SourceNamer, Statement, external};
 pub use input::{Digest, Input};
 pub use memory::{Shelf, Shelved, Table, ipc};
 pub use operator::{LoopExec, LoopNode, LoopPlanner, loop_plan};

@@ -4,14 +4,15 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use cairnflow_connectors::PostgresTable;
-use cairnflow_ops::als::{CallPlanner, PushFilterIntoCall};
+use cairnflow_ops::als::{CallPlanner, PushFilterIntoCall, models_called_by};
 use cairnflow_runtime::dataflow::DataflowPlanner;
 use cairnflow_runtime::{Environment, LoopOptions, LoopPlanner, Observer, external};
 use cairnflow_stores::{Dataset, Store};
-use datafusion::catalog::TableProvider;
 use datafusion::common::{Result, plan_err};
+use datafusion::datasource::source_as_provider;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_planner::ExtensionPlanner;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use sysinfo::System;
@@ -92,7 +93,7 @@ impl SessionBuilder {
         }
         let store = self.store.map_or_else(|| Store::open(DEFAULT_STORE).map_err(external), Ok)?;
         let threads = self.threads.map_or(state.config().target_partitions(), NonZeroUsize::get);
-        let mut environment = Environment::new(store.clone(), threads)?.with_table_namer(name_table);
+        let mut environment = Environment::new(store.clone(), threads)?.with_source_namer(name_sources);
         if let Some(observer) = self.observer {
             environment = environment.with_observer(observer);
         }
@@ -125,9 +126,11 @@ impl SessionBuilder {
     }
 }
 
-fn name_table(table: &dyn TableProvider) -> Option<Dataset> {
-    let (namespace, name) = table.downcast_ref::<PostgresTable>()?.source();
-    Some(Dataset { namespace, name, version: None, table: None })
+fn name_sources(node: &LogicalPlan) -> Vec<Dataset> {
+    let LogicalPlan::TableScan(scan) = node else { return models_called_by(node) };
+    let provider = source_as_provider(&scan.source).ok();
+    let source = provider.and_then(|provider| Some(provider.downcast_ref::<PostgresTable>()?.source()));
+    source.map(|(namespace, name)| Dataset { namespace, name, version: None, table: None }).into_iter().collect()
 }
 
 fn default_memory_limit() -> Option<usize> {

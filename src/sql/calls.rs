@@ -10,6 +10,7 @@ use std::fmt;
 use cairnflow_ops::open_manifest;
 use datafusion::common::{Result, plan_err};
 use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlanBuilder;
 use datafusion::logical_expr::planner::{PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning};
 use datafusion::sql::sqlparser::ast::{Expr, FunctionArg, FunctionArgExpr, TableFactor};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
@@ -119,7 +120,7 @@ impl RelationPlanner for Calls {
             Some(FunctionArg::Unnamed(FunctionArgExpr::Expr(Expr::Value(model)))) => model.value.clone().into_string(),
             _ => None,
         };
-        let Some(plan) = model.and_then(|model| self.0.get(&(function, model))) else {
+        let Some(plan) = model.and_then(|model| self.0.get(&(function.clone(), model))) else {
             return plan_err!("the first argument of {name} is MODEL name");
         };
 
@@ -153,7 +154,13 @@ impl RelationPlanner for Calls {
                 }
             }
         }
-        Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan(given)?, alias.clone()))))
+        // Columns with no table's name would clash with those of any table that they are joined to.
+        let plan = if alias.is_some() {
+            plan(given)?
+        } else {
+            LogicalPlanBuilder::from(plan(given)?).alias(function)?.build()?
+        };
+        Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, alias.clone()))))
     }
 }
 

@@ -7,7 +7,7 @@ use cairnflow_ops::als::{ImportOptions, import_spark};
 use cairnflow_ops::{Options, open_manifest};
 use cairnflow_runtime::{Statement as Provenance, external};
 use cairnflow_stores::{RunId, RunStatus, Vacuumed};
-use datafusion::arrow::array::AsArray;
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, exec_err, plan_err};
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, lit};
 use datafusion::prelude::DataFrame;
@@ -129,17 +129,17 @@ impl Execution<'_> {
     async fn assert(&self, condition: Tokens, message: Option<String>) -> Result<()> {
         let opening = [Token::make_keyword("SELECT"), Token::LParen].map(TokenWithSpan::wrap);
         let query: Tokens = opening.into_iter().chain(condition).chain([TokenWithSpan::wrap(Token::RParen)]).collect();
-        let batches = DataFrame::new(self.state.clone(), self.plan(&query).await?).collect().await?;
-        let truth =
-            batches.iter().find(|batch| batch.num_rows() > 0).and_then(|batch| batch.column(0).as_boolean_opt());
-        let statement = self.state.config().get_extension::<Provenance>().and_then(|statement| statement.sql.clone());
-        let message = message.or(statement).unwrap_or_default();
-        match truth.map(|truth| truth.iter().next().flatten()) {
-            Some(Some(true)) => Ok(()),
-            Some(Some(false)) => exec_err!("assertion failed: {message}"),
-            Some(None) => exec_err!("assertion failed, since its condition is NULL: {message}"),
-            None => plan_err!("ASSERT takes a condition that is true or false"),
+        let condition = match self.plan(&query).await? {
+            LogicalPlan::Projection(select) if select.schema.field(0).data_type() == &DataType::Boolean => {
+                select.expr[0].clone()
+            }
+            _ => return plan_err!("ASSERT takes a condition that is true or false"),
+        };
+        if self.no_columns(true)?.filter(condition.unalias().is_true())?.count().await? == 1 {
+            return Ok(());
         }
+        let statement = self.state.config().get_extension::<Provenance>().and_then(|statement| statement.sql.clone());
+        exec_err!("assertion failed: {}", message.or(statement).unwrap_or_default())
     }
 
     fn no_rows(&self) -> Result<DataFrame> {

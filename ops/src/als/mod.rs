@@ -12,7 +12,7 @@ mod options;
 mod spark;
 mod train;
 
-pub use calls::{CallPlanner, PushFilterIntoCall, Ranking};
+pub use calls::{CallPlanner, PushFilterIntoCall, Ranking, models_called_by};
 pub use model::{Model, ModelInfo, Recommendation};
 pub use options::{AlsOptions, Candidates, FeedbackType, SolverChoice};
 pub use spark::{ImportOptions, import_spark};

@@ -41,7 +41,7 @@ impl ExtensionPlanner for LoopPlanner {
         };
         let state = session.as_any().downcast_ref::<SessionState>();
         let state = state.ok_or_else(|| plan_datafusion_err!("a loop can be planned only by a SessionState"))?;
-        let mut sources = sources::of(logical_inputs, physical_inputs, Environment::of(state.config())?.table_namer)?;
+        let mut sources = sources::of(logical_inputs, physical_inputs, Environment::of(state.config())?.source_namer)?;
         sources.extend(node.body().description().sources.iter().cloned());
         Ok(Some(Arc::new(LoopExec::new(node.body().clone(), physical_inputs.to_vec(), sources, state.clone()))))
     }

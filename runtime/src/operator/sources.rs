@@ -14,7 +14,7 @@ use datafusion::object_store::ObjectMeta;
 use datafusion::physical_plan::ExecutionPlan;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::TableNamer;
+use crate::SourceNamer;
 use crate::dataflow::checkpoint_sources;
 
 /// A table with more files is recorded as its folder, with a digest of their versions.
@@ -23,15 +23,16 @@ const MOST_FILES_LISTED: usize = 100;
 pub(crate) fn of(
     logical: &[&LogicalPlan],
     physical: &[Arc<dyn ExecutionPlan>],
-    namer: TableNamer,
+    namer: SourceNamer,
 ) -> Result<Vec<Dataset>> {
     let files = scanned_files(physical)?;
     let mut sources = Vec::new();
     for plan in logical {
         plan.apply_with_subqueries(|node| {
-            if let LogicalPlan::TableScan(scan) = node {
-                sources.extend(of_scan(scan, &files, namer));
-            }
+            sources.extend(match node {
+                LogicalPlan::TableScan(scan) => of_scan(scan, &files, namer(node)),
+                _ => namer(node),
+            });
             Ok(TreeNodeRecursion::Continue)
         })?;
     }
@@ -40,19 +41,14 @@ pub(crate) fn of(
     Ok(sources)
 }
 
-fn of_scan(scan: &TableScan, files: &[ObjectMeta], namer: TableNamer) -> Vec<Dataset> {
-    let name = redact(&scan.table_name.to_string());
-    let provider = source_as_provider(&scan.source).ok();
+fn of_scan(scan: &TableScan, files: &[ObjectMeta], mut datasets: Vec<Dataset>) -> Vec<Dataset> {
+    let (name, provider) = (redact(scan.table_name.table()), source_as_provider(&scan.source).ok());
     if let Some(sources) = provider.as_deref().and_then(checkpoint_sources) {
         return sources.to_vec();
     }
-    let mut datasets: Vec<Dataset> = match provider.as_deref() {
-        Some(provider) => match provider.downcast_ref::<ListingTable>() {
-            Some(listing) => listing.table_paths().iter().flat_map(|url| of_folder(url, files)).collect(),
-            None => namer(provider).into_iter().collect(),
-        },
-        None => Vec::new(),
-    };
+    if let Some(listing) = provider.as_deref().and_then(|provider| provider.downcast_ref::<ListingTable>()) {
+        datasets.extend(listing.table_paths().iter().flat_map(|url| of_folder(url, files)));
+    }
     if datasets.is_empty() {
         datasets.push(Dataset { namespace: "memory".to_owned(), name: name.clone(), version: None, table: None });
     }

@@ -177,7 +177,9 @@ impl Factor {
             )
             .is_ok()
             {
-                return;
+                // faer leaves anything above the diagonal, and solving reads whole lines.
+                let columns = floats_mut(&mut self.lines).chunks_exact_mut(stride);
+                return columns.enumerate().for_each(|(j, column)| column[j / LINE * LINE..j].fill(0.0));
             }
         }
         self.lines.fill(Line([f32::NAN; LINE]));

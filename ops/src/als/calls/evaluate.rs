@@ -50,27 +50,22 @@ impl Model {
         let metrics = metrics.iter().map(|&metric| Field::new(metric, DataType::Float64, true));
         let counts = ["rows_evaluated", "rows_skipped"].map(|count| Field::new(count, DataType::Int64, false));
         let (model, schema) = (self.clone(), Arc::new(Schema::new(metrics.chain(counts).collect::<Vec<_>>())));
-        let call = Call::new(
-            format!("evaluate, model={name}"),
-            schema.clone(),
-            move |mut inputs: Vec<SendableRecordBatchStream>| {
-                let (model, schema) = (model.clone(), schema.clone());
-                async move {
-                    let (table, environment, reader) =
-                        (model.read_table(inputs.remove(0)).await?, model.0.info.environment.clone(), model.clone());
-                    let test = environment.compute(move || reader.test_set(table)).await?;
-                    let counts = [test.blocks.ratings(), test.skipped]
-                        .map(|count| Arc::new(Int64Array::from(vec![count as i64])) as ArrayRef);
-                    let metrics = match is_implicit {
-                        true => model.ranking_metrics(test, inputs.pop(), top_k, exclude_seen).await?,
-                        false => environment.compute(move || model.error_metrics(&test)).await?,
-                    };
-                    let metrics =
-                        metrics.into_iter().map(|metric| Arc::new(Float64Array::from(vec![metric])) as ArrayRef);
-                    Ok(stream::iter([Ok(RecordBatch::try_new(schema, metrics.chain(counts).collect())?)]).boxed())
-                }
-            },
-        )?;
+        let call = Call::new(self, "evaluate", schema.clone(), move |mut inputs: Vec<SendableRecordBatchStream>| {
+            let (model, schema) = (model.clone(), schema.clone());
+            async move {
+                let (table, environment, reader) =
+                    (model.read_table(inputs.remove(0)).await?, model.0.info.environment.clone(), model.clone());
+                let test = environment.compute(move || reader.test_set(table)).await?;
+                let counts = [test.blocks.ratings(), test.skipped]
+                    .map(|count| Arc::new(Int64Array::from(vec![count as i64])) as ArrayRef);
+                let metrics = match is_implicit {
+                    true => model.ranking_metrics(test, inputs.pop(), top_k, exclude_seen).await?,
+                    false => environment.compute(move || model.error_metrics(&test)).await?,
+                };
+                let metrics = metrics.into_iter().map(|metric| Arc::new(Float64Array::from(vec![metric])) as ArrayRef);
+                Ok(stream::iter([Ok(RecordBatch::try_new(schema, metrics.chain(counts).collect())?)]).boxed())
+            }
+        })?;
         Ok(call.on(inputs.into_iter().flatten()))
     }
 

@@ -28,7 +28,7 @@ impl Model {
 
     fn factors_of(&self, side: Arc<Side>, name: &str) -> Result<LogicalPlan> {
         let schema = factor_batch(&side.ids, &side.factors, 0..0)?.schema();
-        let call = Call::new(format!("{name}, model={}", self.0.info.manifest().name), schema, move |_| {
+        let call = Call::new(self, name, schema, move |_| {
             let (side, rows, step) = (side.clone(), side.ids.len(), BATCH_FLOATS / side.factors.rank());
             let batch = move |first: usize| {
                 let (schema, mut columns, _) =

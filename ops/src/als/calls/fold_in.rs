@@ -35,7 +35,8 @@ impl Model {
         let Ranking { top_k, exclude_seen, .. } = *ranking;
         let (model, schema) = (self.clone(), ranking_schema(user, self.0.items.field()));
         let call = Call::new(
-            format!("fold_in, model={name}, top_k={top_k}"),
+            self,
+            &format!("fold_in, top_k={top_k}"),
             schema.clone(),
             move |mut inputs: Vec<SendableRecordBatchStream>| {
                 let (model, schema) = (model.clone(), schema.clone());

@@ -12,18 +12,21 @@ mod similar;
 use std::sync::Arc;
 
 use cairnflow_runtime::Table;
-use datafusion::arrow::array::{ArrayRef, RecordBatch};
-use datafusion::arrow::datatypes::{DataType, Schema};
+use cairnflow_stores::Dataset;
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::Schema;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, plan_err};
-use datafusion::datasource::{MemTable, provider_as_source};
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Volatility, create_udf,
 };
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 
 pub use node::{CallPlanner, PushFilterIntoCall};
 
+use self::node::{Call, CallNode};
+use self::predict::Predict;
 use super::Model;
 use super::data::{ColumnNames, UNKNOWN, Workspace, conform, find_column, id_column, require_column};
 use super::model::Side;
@@ -51,26 +54,39 @@ impl Ranking {
         if self.top_k == 0 {
             return plan_err!("top_k must be at least 1");
         }
-        self.candidates.clone().map(|candidates| ids_plan(side, Some(candidates))).transpose()
+        self.candidates.clone().map(|candidates| select_ids(side, candidates)).transpose()
     }
 }
 
-/// One column of ids, named and typed as the model's: an input's, or else all that the model knows.
-fn ids_plan(side: &Side, input: Option<LogicalPlan>) -> Result<LogicalPlan> {
-    let input = match input {
-        Some(input) => input,
-        None => {
-            let batch =
-                RecordBatch::try_new(Arc::new(Schema::new(vec![side.field()])), vec![side.ids.values().clone()])?;
-            let table = MemTable::try_new(batch.schema(), vec![vec![batch]])?;
-            LogicalPlanBuilder::scan("known_ids", provider_as_source(Arc::new(table)), None)?.build()?
+/// The models that one node of a plan calls, for lineage.
+pub fn models_called_by(node: &LogicalPlan) -> Vec<Dataset> {
+    let mut models = Vec::new();
+    if let LogicalPlan::Extension(extension) = node {
+        models.extend(extension.node.as_any().downcast_ref::<CallNode>().map(|node| node.call.model.clone()));
+    }
+    let mut visit = |expression: &Expr| {
+        if let Expr::ScalarFunction(call) = expression {
+            models.extend(
+                call.func.inner().downcast_ref::<Predict>().map(|predict| predict.model.0.info.manifest().dataset()),
+            );
         }
+        Ok(TreeNodeRecursion::Continue)
     };
+    node.apply_expressions(|expression| expression.apply(&mut visit)).ok();
+    models
+}
+
+/// An input's one column of ids, named and typed as the model's.
+fn select_ids(side: &Side, input: LogicalPlan) -> Result<LogicalPlan> {
     let mut ids = find_ids(side, &input)?;
     let (given, wanted) = (ids.get_type(input.schema())?, side.field().data_type().clone());
     if given != wanted {
         let name = format!("as_{}_id", wanted.to_string().to_lowercase());
-        ids = array_function(&name, vec![given], wanted.clone(), move |arrays| conform(&arrays[0], &wanted))(vec![ids]);
+        let result = wanted.clone();
+        let convert = move |ids: &[ColumnarValue]| {
+            conform(&ColumnarValue::values_to_arrays(ids)?[0], &wanted).map(ColumnarValue::Array)
+        };
+        ids = create_udf(&name, vec![given], result, Volatility::Immutable, Arc::new(convert)).call(vec![ids]);
     }
     LogicalPlanBuilder::from(input).project([ids.alias(&side.column)])?.build()
 }
@@ -79,19 +95,19 @@ fn find_ids(side: &Side, input: &LogicalPlan) -> Result<Expr> {
     id_column(input.schema(), require_column(input.schema(), &side.column, "as the model was trained")?)
 }
 
-fn array_function(
-    name: &str,
-    arguments: Vec<DataType>,
-    result: DataType,
-    function: impl Fn(&[ArrayRef]) -> Result<ArrayRef> + Send + Sync + 'static,
-) -> impl FnOnce(Vec<Expr>) -> Expr {
-    let function =
-        move |values: &[ColumnarValue]| function(&ColumnarValue::values_to_arrays(values)?).map(ColumnarValue::Array);
-    let udf = create_udf(name, arguments, result, Volatility::Immutable, Arc::new(function));
-    move |arguments| udf.call(arguments)
-}
-
 impl Model {
+    /// The ids of an input, or else all that the model knows.
+    fn ids_plan(&self, side: &Side, input: Option<LogicalPlan>) -> Result<LogicalPlan> {
+        if let Some(input) = input {
+            return select_ids(side, input);
+        }
+        let ids = RecordBatch::try_new(Arc::new(Schema::new(vec![side.field()])), vec![side.ids.values().clone()])?;
+        let call = Call::new(self, "ids", ids.schema(), move |_| {
+            std::future::ready(Ok(stream::iter([Ok(ids.clone())]).boxed()))
+        })?;
+        Ok(call.on([]))
+    }
+
     /// An input's users, items and ratings. For implicit feedback the ratings are optional.
     fn interactions_plan(&self, input: LogicalPlan, is_implicit: bool) -> Result<LogicalPlan> {
         let metadata = &self.0.info.metadata;

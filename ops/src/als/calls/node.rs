@@ -6,6 +6,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use cairnflow_stores::Dataset;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::Session;
@@ -18,7 +19,8 @@ use datafusion::logical_expr::{
     Expr, Extension, Filter, LogicalPlan, UserDefinedLogicalNode, UserDefinedLogicalNodeCore,
 };
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
-use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr, PhysicalSortExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -30,21 +32,25 @@ use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use futures::{TryFutureExt, TryStreamExt};
 
+use crate::als::Model;
+
 pub(super) type Batches = BoxStream<'static, Result<RecordBatch>>;
 type Run = dyn Fn(Vec<SendableRecordBatchStream>) -> BoxFuture<'static, Result<Batches>> + Send + Sync;
 
 /// A function from input streams to rows.
 pub(super) struct Call {
     description: String,
+    pub(super) model: Dataset,
     schema: DFSchemaRef,
-    /// Whether the first column comes from the first input, and each of its values is answered alone.
+    /// Whether it is a ranking for each id of its first input, in the order of the ids and then of `rank`.
     is_keyed: bool,
     run: Box<Run>,
 }
 
 impl Call {
     pub(super) fn new<F>(
-        description: String,
+        model: &Model,
+        what: &str,
         schema: SchemaRef,
         run: impl Fn(Vec<SendableRecordBatchStream>) -> F + Send + Sync + 'static,
     ) -> Result<Self>
@@ -53,8 +59,10 @@ impl Call {
     {
         let schema = DFSchema::try_from(schema)?;
         schema.check_names()?;
+        let model = model.0.info.manifest().dataset();
         Ok(Self {
-            description,
+            description: format!("{what}, model={}", model.name),
+            model,
             schema: Arc::new(schema),
             is_keyed: false,
             run: Box::new(move |inputs| Box::pin(run(inputs))),
@@ -99,8 +107,8 @@ impl fmt::Debug for Call {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Hash)]
-struct CallNode {
-    call: Arc<Call>,
+pub(super) struct CallNode {
+    pub(super) call: Arc<Call>,
     inputs: Vec<LogicalPlan>,
 }
 
@@ -204,7 +212,10 @@ impl ExtensionPlanner for CallPlanner {
         _planning: &PhysicalPlanningContext,
     ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
         let Some(CallNode { call, .. }) = node.as_any().downcast_ref() else { return Ok(None) };
-        let columns = EquivalenceProperties::new(call.schema.inner().clone());
+        let rising =
+            |place: usize| PhysicalSortExpr::new_default(Arc::new(Column::new(call.schema.field(place).name(), place)));
+        let order = call.is_keyed.then(|| [rising(0), rising(call.schema.fields().len() - 1)]);
+        let columns = EquivalenceProperties::new_with_orderings(call.schema.inner().clone(), order);
         let properties = PlanProperties::new(
             columns,
             Partitioning::UnknownPartitioning(1),

@@ -6,12 +6,42 @@ use cairnflow_kernels::topk::score_pairs;
 use datafusion::arrow::array::{ArrayRef, Float32Array};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, plan_err};
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
+    Signature, Volatility,
+};
 
-use super::{array_function, find_ids};
+use super::find_ids;
 use crate::als::data::UNKNOWN;
 use crate::als::model::Loaded;
 use crate::als::{Model, isa};
+
+/// A model's score as a function of a user and an item.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(super) struct Predict {
+    pub(super) model: Model,
+    name: String,
+    signature: Signature,
+}
+
+impl ScalarUDFImpl for Predict {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        Ok(DataType::Float32)
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let (users, items) = (call.args[0].to_array(call.number_rows)?, call.args[1].to_array(call.number_rows)?);
+        self.model.predict_arrays(&users, &items).map(ColumnarValue::Array)
+    }
+}
 
 impl Model {
     /// The input's columns and `predicted_<rating_col>`. For an unknown id that is the sum of the
@@ -25,11 +55,10 @@ impl Model {
         let ids = vec![find_ids(&self.0.users, &input)?, find_ids(&self.0.items, &input)?];
         let types = ids.iter().map(|id| id.get_type(schema)).collect::<Result<_>>()?;
 
-        let (model, name) = (self.clone(), format!("predict[{} {}]", manifest.name, manifest.id));
-        let predict =
-            array_function(&name, types, DataType::Float32, move |ids| model.predict_arrays(&ids[0], &ids[1]));
+        let (name, signature) = (format!("predict[{}]", manifest.name), Signature::exact(types, Volatility::Immutable));
+        let predict = ScalarUDF::new_from_impl(Predict { model: self.clone(), name, signature });
         let columns: Vec<Expr> =
-            schema.columns().into_iter().map(Expr::Column).chain([predict(ids).alias(column)]).collect();
+            schema.columns().into_iter().map(Expr::Column).chain([predict.call(ids).alias(column)]).collect();
         LogicalPlanBuilder::from(input).project(columns)?.build()
     }
 

@@ -4,9 +4,9 @@ use datafusion::common::Result;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::LogicalPlan;
 
+use super::Ranking;
 use super::node::Call;
 use super::rank::{Excluded, RankJob, ranking_schema};
-use super::{Ranking, ids_plan};
 use crate::als::Model;
 use crate::als::data::find_column;
 
@@ -28,11 +28,10 @@ impl Model {
             self.require_seen()?;
         }
 
-        let inputs = [Some(ids_plan(&asking, input)?), ranking.candidate_ids(&ranked)?];
+        let inputs = [Some(self.ids_plan(&asking, input)?), ranking.candidate_ids(&ranked)?];
         let (model, schema) = (self.clone(), ranking_schema(asking.field(), ranked.field()));
-        let description =
-            format!("recommend, model={}, top_k={top_k}, exclude_seen={exclude_seen}", self.0.info.manifest().name);
-        let call = Call::new(description, schema.clone(), move |mut inputs: Vec<SendableRecordBatchStream>| {
+        let description = format!("recommend, top_k={top_k}, exclude_seen={exclude_seen}");
+        let call = Call::new(self, &description, schema.clone(), move |mut inputs: Vec<SendableRecordBatchStream>| {
             let (model, asking, ranked, schema) = (model.clone(), asking.clone(), ranked.clone(), schema.clone());
             async move {
                 let rows = model.read_rows(&asking, inputs.remove(0)).await?;

@@ -6,9 +6,9 @@ use datafusion::common::Result;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::LogicalPlan;
 
+use super::Ranking;
 use super::node::Call;
 use super::rank::{Excluded, RankJob, ranking_schema};
-use super::{Ranking, ids_plan};
 use crate::als::Model;
 use crate::als::model::Side;
 
@@ -31,11 +31,11 @@ impl Model {
         input: Option<LogicalPlan>,
         ranking: &Ranking,
     ) -> Result<LogicalPlan> {
-        let inputs = [Some(ids_plan(&side, input)?), ranking.candidate_ids(&side)?];
+        let inputs = [Some(self.ids_plan(&side, input)?), ranking.candidate_ids(&side)?];
         let (model, top_k, schema) =
             (self.clone(), ranking.top_k, ranking_schema(side.field(), side.field().with_name(column)));
-        let description = format!("{column}s, model={}, top_k={top_k}", self.0.info.manifest().name);
-        let call = Call::new(description, schema.clone(), move |mut inputs: Vec<SendableRecordBatchStream>| {
+        let description = format!("{column}s, top_k={top_k}");
+        let call = Call::new(self, &description, schema.clone(), move |mut inputs: Vec<SendableRecordBatchStream>| {
             let (model, side, schema) = (model.clone(), side.clone(), schema.clone());
             async move {
                 let (rows, shelf) = (model.read_rows(&side, inputs.remove(0)).await?, model.0.shelf.clone());

@@ -7,6 +7,7 @@ mod side;
 mod writer;
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use cairnflow_kernels::topk::Query;
@@ -108,6 +109,21 @@ impl Model {
         let batches = self.0.info.clone().read(self.0.info.parts(SEEN).swap_remove(part)).await?;
         let batch = batches.first().ok_or_else(|| internal_datafusion_err!("a part of the seen items is empty"))?;
         self.0.shelf.keep(batch.project(&[1])?)
+    }
+}
+
+/// Models are equal if they are one stored version.
+impl PartialEq for Model {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.info.manifest().id == other.0.info.manifest().id
+    }
+}
+
+impl Eq for Model {}
+
+impl Hash for Model {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.info.manifest().id.hash(state);
     }
 }
 

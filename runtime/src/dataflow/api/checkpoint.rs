@@ -37,7 +37,7 @@ impl Checkpoint for DataFrame {
         let (session, plan) = self.into_parts();
         let optimized = session.optimize(&plan)?;
         let physical = session.query_planner().create_physical_plan(&optimized, &session).await?;
-        let namer = Environment::of(session.config())?.table_namer;
+        let namer = Environment::of(session.config())?.source_namer;
         let sources = sources::of(&[&optimized], std::slice::from_ref(&physical), namer)?;
         let rows =
             Table::collect(physical, session.task_ctx(), &Shelf::new("a checkpoint", session.runtime_env())).await?;

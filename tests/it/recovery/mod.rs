@@ -1,0 +1,7 @@
+//! Checkpoints, resuming, and stores that fail.
+
+mod faulty;
+mod formats;
+mod lineage;
+mod resume;
+mod simulation;
