@@ -62,7 +62,7 @@ impl<P: Preconditioner> RowSolver for ConjugateGradient<P> {
         self.preconditioner.prepare::<S, W, R>(simd, row, base);
 
         let mut loss = multiply(simd, residual, -1.0, base, x) + base_b * *x_b * *x_b;
-        let sums = sweep(simd, row, Pass::Residual, (x, *x_b), residual);
+        let sums = sweep::<S, W>(simd, row, Pass::Residual, (x, *x_b), residual);
         loss += sums.squares;
         let mut residual_b = sums.coefficients - base_b * *x_b;
 
@@ -71,8 +71,8 @@ impl<P: Preconditioner> RowSolver for ConjugateGradient<P> {
         for step in 1..=STEPS {
             let mut curvature = multiply(simd, scratch, 1.0, base, direction) + base_b * direction_b * direction_b;
             let sums = match step {
-                STEPS => sweep(simd, row, Pass::Curvature, (direction, direction_b), scratch),
-                _ => sweep(simd, row, Pass::Product, (direction, direction_b), scratch),
+                STEPS => sweep::<S, W>(simd, row, Pass::Curvature, (direction, direction_b), scratch),
+                _ => sweep::<S, W>(simd, row, Pass::Product, (direction, direction_b), scratch),
             };
             curvature += sums.squares;
             if slope < NEGLIGIBLE || curvature < NEGLIGIBLE {

@@ -12,7 +12,8 @@ use super::HalfStep;
 use super::cg::Preconditioner;
 use super::normal::{NormalMatrix, gather};
 use super::row::Row;
-use crate::simd::{LINE, Line, add_scaled, dot, floats, floats_mut, sum_each, vectors, vectors_mut, zeroed_lines};
+use super::sweep::dot_each;
+use crate::simd::{LINE, Line, add_scaled, dot, floats, floats_mut, vectors, vectors_mut, zeroed_lines};
 
 /// The share by which a diagonal is raised, so that a matrix that is singular in `f32` still factors.
 /// It bends only the direction of a step, and not the solution that the steps head for.
@@ -112,18 +113,12 @@ impl Cholesky {
         let (matrix, dual_width) = (&mut self.normal.lines, row.count.div_ceil(LINE));
         matrix.clear();
         matrix.resize(row.count * dual_width, Line([0.0; LINE]));
-        let z = |rating: usize| vectors::<S>(&self.scaled[rating * width..][..width]);
+        let z = |rating: usize| &self.scaled[rating * width..][..width];
         for i in 0..row.count {
             let out = floats_mut(&mut matrix[i * dual_width..][..dual_width]);
             for j in (0..=i).step_by(4) {
-                let (others, mut dots) =
-                    ([z(j), z((j + 1).min(i)), z((j + 2).min(i)), z((j + 3).min(i))], [simd.splat_f32s(0.0); 4]);
-                for (place, &value) in z(i).iter().enumerate() {
-                    for (dot, other) in dots.iter_mut().zip(others) {
-                        *dot = simd.mul_add_e_f32s(value, other[place], *dot);
-                    }
-                }
-                out[j..j + 4].copy_from_slice(&sum_each(simd, dots));
+                let others = [z(j), z((j + 1).min(i)), z((j + 2).min(i)), z((j + 3).min(i))];
+                out[j..j + 4].copy_from_slice(&dot_each(simd, others, z(i)));
             }
             if out[i] > WOODBURY_LIMIT {
                 return false;

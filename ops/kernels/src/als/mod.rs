@@ -195,7 +195,7 @@ impl<T: RowSolver, const WIDTH: usize> Kernel for Solving<'_, T, WIDTH> {
             if !T::IS_QUICK && (step.is_cancelled)() {
                 break;
             }
-            let row = terms.row(index, width);
+            let row = terms.row(simd, index, width);
             loss.total += f64::from(solver.solve::<S, W, R>(simd, &row, x, intercept));
             loss.penalty += f64::from(row.penalty(simd, x, *intercept));
         }

@@ -42,7 +42,7 @@ impl RowSolver for CoordinateDescent {
         multiply_symmetric(simd, &row.basis.gram, &floats(x)[..row.rank], residual);
         let mut loss = dot(simd, vectors::<S>(residual), vectors::<S>(x)) + row.penalty(simd, x, *intercept);
         floats_mut(residual).iter_mut().zip(floats(x)).for_each(|(residual, x)| *residual = -*residual - row.ridge * x);
-        let sums = sweep(simd, row, Pass::Residual, (x, *intercept), residual);
+        let sums = sweep::<S, W>(simd, row, Pass::Residual, (x, *intercept), residual);
         loss += sums.squares;
         if let Some(ridge) = row.intercept_ridge {
             floats_mut(&mut self.residual)[row.rank] = sums.coefficients - ridge * *intercept;

@@ -5,7 +5,7 @@ use pulp::Simd;
 use super::row::Row;
 use super::{Feedback, HalfStep};
 use crate::dense::{GRAM_DEPTH, add_outer_products};
-use crate::simd::{LINE, Line, floats_mut, prefetch, vectors, vectors_mut, zeroed_lines};
+use crate::simd::{LINE, Line, floats_mut, vectors, vectors_mut, zeroed_lines};
 
 /// `Σ weight · y yᵀ`, where `y` has a 1 after its factors if there are intercepts.
 pub(super) struct NormalMatrix {
@@ -43,9 +43,6 @@ impl NormalMatrix {
 /// Sets `out` to `√weight · y` for one rating.
 #[inline(always)]
 pub(super) fn gather<S: Simd>(simd: S, row: &Row<'_>, rating: usize, out: &mut [Line]) {
-    if let Some(&ahead) = row.columns.get(rating + LINE) {
-        prefetch(row.fixed, ahead as usize * row.width, row.width);
-    }
     let root = row.weights[rating].sqrt();
     for (out, &y) in vectors_mut::<S>(out).iter_mut().zip(vectors::<S>(row.fixed_row(rating))) {
         *out = simd.mul_f32s(simd.splat_f32s(root), y);

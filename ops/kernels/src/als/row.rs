@@ -1,13 +1,14 @@
 //! One row's least-squares problem, with explicit and implicit feedback in one form.
+#![allow(unsafe_code)]
 
 use std::ops::Range;
 
 use pulp::Simd;
 
-use super::sweep::GROUP;
+use super::sweep::BATCH;
 use super::{Basis, Feedback, HalfStep, Objective};
 use crate::blocking::Block;
-use crate::simd::{Line, dot, vectors};
+use crate::simd::{LINE, Line, dot, prefetch, vectors};
 
 /// The least ridge for each rating. It keeps a row finite when its problem has many solutions, and is
 /// too small for `f32` to notice otherwise.
@@ -15,26 +16,31 @@ const LEAST_RIDGE: f32 = 1e-6;
 /// An intercept is shrunk as if by this many average ratings, or by the row's ridge if that is less.
 const INTERCEPT_RIDGE: f32 = 4.0;
 
-/// The weights and targets of a chunk's ratings, each followed by a group of zeros.
+/// Zeros after a chunk's last rating, so that batches and the rows asked for ahead need no special end.
+const PADDING: usize = 2 * BATCH;
+
+/// A chunk's ratings.
 pub(super) struct Terms<'a> {
     step: &'a HalfStep<'a>,
     block: Block<'a>,
     first: usize,
+    /// Each is a row of the fixed table.
+    columns: Vec<u32>,
     weights: Vec<f32>,
     targets: Vec<f32>,
 }
 
 /// See the module above for the terms.
 pub(super) struct Row<'a> {
-    pub(super) fixed: &'a [Line],
+    fixed: &'a [Line],
     pub(super) basis: &'a Basis,
     pub(super) rank: usize,
     pub(super) width: usize,
     pub(super) count: usize,
-    /// These three begin with the row's ratings, and run on into those of later rows.
-    pub(super) columns: &'a [u32],
+    /// These three begin with the row's ratings, and run on into those of later rows and the padding.
+    columns: &'a [u32],
     pub(super) weights: &'a [f32],
-    pub(super) targets: &'a [f32],
+    targets: &'a [f32],
     pub(super) is_explicit: bool,
     pub(super) total_weight: f32,
     pub(super) ridge: f32,
@@ -47,7 +53,8 @@ impl<'a> Terms<'a> {
     pub(super) fn new(step: &'a HalfStep<'a>, block: Block<'a>, rows: Range<usize>) -> Self {
         let ratings = block.offsets[rows.start] as usize..block.offsets[rows.end] as usize;
         let (columns, values) = (&block.columns[ratings.clone()], &block.values[ratings.clone()]);
-        let (mut weights, mut targets) = (vec![0.0; values.len() + GROUP], vec![0.0; values.len() + GROUP]);
+        assert!((columns.iter().fold(0, |most, &column| most.max(column)) as usize) < step.fixed.rows());
+        let (mut weights, mut targets) = (vec![0.0; values.len() + PADDING], vec![0.0; values.len() + PADDING]);
         let terms = weights.iter_mut().zip(&mut targets).zip(values);
         match step.objective.feedback {
             Feedback::Explicit { center, scale, intercepts } => {
@@ -66,43 +73,114 @@ impl<'a> Terms<'a> {
                 }
             }
         }
-        Self { step, block, first: ratings.start, weights, targets }
+        Self { step, block, first: ratings.start, columns: [columns, &[0; PADDING]].concat(), weights, targets }
     }
 
     #[inline(always)]
-    pub(super) fn row(&self, index: usize, width: usize) -> Row<'_> {
+    pub(super) fn row<S: Simd>(&self, simd: S, index: usize, width: usize) -> Row<'_> {
         let Objective { feedback, flat_ridge, ridge_per_rating, .. } = self.step.objective;
-        let start = self.block.offsets[index] as usize;
-        let count = self.block.offsets[index + 1] as usize - start;
-        let (weights, targets) = (&self.weights[start - self.first..], &self.targets[start - self.first..]);
-
-        let (total_weight, counted) = match feedback {
-            Feedback::Explicit { .. } => (count as f32, count as f32),
-            Feedback::Implicit { .. } => super::sweep::total_weight_and_positives(weights, targets, count),
-        };
-        let ridge = (flat_ridge + ridge_per_rating * counted).max(LEAST_RIDGE * count.max(1) as f32);
-        let has_intercept = matches!(feedback, Feedback::Explicit { intercepts: true, .. });
-        Row {
+        assert_eq!(width, self.step.fixed.width());
+        let start = self.block.offsets[index] as usize - self.first;
+        let count = self.block.offsets[index + 1] as usize - self.first - start;
+        let mut row = Row {
             fixed: &self.step.fixed.lines,
             basis: self.step.basis,
             rank: self.step.fixed.rank(),
-            columns: &self.block.columns[start..],
+            columns: &self.columns[start..],
+            weights: &self.weights[start..],
+            targets: &self.targets[start..],
             is_explicit: matches!(feedback, Feedback::Explicit { .. }),
-            intercept_ridge: has_intercept.then_some(ridge.min(INTERCEPT_RIDGE)),
+            total_weight: count as f32,
+            ridge: 0.0,
+            intercept_ridge: None,
             width,
             count,
-            weights,
-            targets,
-            total_weight,
-            ridge,
+        };
+
+        let mut counted = count as f32;
+        if !row.is_explicit {
+            let (mut weights, mut positives) = (simd.splat_f32s(0.0), simd.splat_f32s(0.0));
+            for first in (0..count).step_by(S::F32_LANES) {
+                // A target is 0, or at least 1.
+                let (weight, target) = row.terms(simd, first, present::<S>(count - first));
+                (weights, positives) = (
+                    simd.add_f32s(weights, weight),
+                    simd.add_f32s(positives, simd.min_f32s(target, simd.splat_f32s(1.0))),
+                );
+            }
+            (row.total_weight, counted) = (simd.reduce_sum_f32s(weights), simd.reduce_sum_f32s(positives));
+        }
+        row.ridge = (flat_ridge + ridge_per_rating * counted).max(LEAST_RIDGE * count.max(1) as f32);
+        if let Feedback::Explicit { intercepts: true, .. } = feedback {
+            row.intercept_ridge = Some(row.ridge.min(INTERCEPT_RIDGE));
+        }
+        row
+    }
+}
+
+/// A vector whose first `count` lanes are 1, and whose others are 0.
+#[inline(always)]
+pub(super) fn present<S: Simd>(count: usize) -> S::f32s {
+    static ONES_THEN_ZEROS: [[f32; LINE]; 2] = [[1.0; LINE], [0.0; LINE]];
+    unaligned::<S>(ONES_THEN_ZEROS.as_flattened(), LINE - count.min(LINE))
+}
+
+#[inline(always)]
+fn unaligned<S: Simd>(values: &[f32], first: usize) -> S::f32s {
+    bytemuck::pod_read_unaligned(bytemuck::cast_slice(&values[first..first + S::F32_LANES]))
+}
+
+/// Four consecutive ratings, and the four that are a batch further on.
+#[derive(Clone, Copy)]
+pub(super) struct Quad<'a> {
+    row: &'a Row<'a>,
+    columns: &'a [u32; 4],
+    ahead: &'a [u32; 4],
+}
+
+impl<'a> Quad<'a> {
+    #[inline(always)]
+    pub(super) fn fixed_rows(self) -> [&'a [Line]; 4] {
+        let mut rows = [self.row.fixed; 4];
+        for (row, &column) in rows.iter_mut().zip(self.columns) {
+            let first = column as usize * self.row.width;
+            // SAFETY: the columns are those of `Terms`, which has checked that each, and 0, is a row of
+            // `fixed`, and that its rows have `width` lines.
+            *row = unsafe { self.row.fixed.get_unchecked(first..first + self.row.width) };
+        }
+        rows
+    }
+
+    /// Asks for some lines of the fixed rows of the ratings further on.
+    #[inline(always)]
+    pub(super) fn prefetch_ahead(self, lines: Range<usize>) {
+        for &column in self.ahead {
+            prefetch(self.row.fixed, column as usize * self.row.width + lines.start, lines.end - lines.start);
         }
     }
 }
 
 impl Row<'_> {
-    /// The fixed row that a rating names.
+    /// `count` ratings from `first` on, rounded up to fours.
+    #[inline(always)]
+    pub(super) fn quads(&self, first: usize, count: usize) -> impl Iterator<Item = Quad<'_>> {
+        let fours = |first: usize| self.columns[first..][..count.next_multiple_of(4)].as_chunks().0;
+        fours(first).iter().zip(fours(first + BATCH)).map(|(columns, ahead)| Quad { row: self, columns, ahead })
+    }
+
+    /// A vector of weights and one of targets, from the rating `first` on, each times `present`.
+    #[inline(always)]
+    pub(super) fn terms<S: Simd>(&self, simd: S, first: usize, present: S::f32s) -> (S::f32s, S::f32s) {
+        (
+            simd.mul_f32s(unaligned::<S>(self.weights, first), present),
+            simd.mul_f32s(unaligned::<S>(self.targets, first), present),
+        )
+    }
+
+    /// The fixed row that a rating names. That of a later rating is asked for.
     #[inline(always)]
     pub(super) fn fixed_row(&self, rating: usize) -> &[Line] {
+        prefetch(self.fixed, self.columns[rating + LINE] as usize * self.width, self.width);
         &self.fixed[self.columns[rating] as usize * self.width..][..self.width]
     }
 

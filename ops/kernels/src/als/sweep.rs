@@ -1,22 +1,18 @@
 //! One pass over a row's ratings, where nearly all the time goes.
 //!
-//! Ratings are taken in groups: first the dot product of each fixed row with a vector, then, while
-//! those rows are still in the nearest cache, their weighted sum.
+//! Ratings are taken a batch at a time: first the dot product of each fixed row with a vector, then
+//! the coefficients, and then, while those rows are still in the nearest cache, their weighted sum.
+//! No stage waits on its own results, and the requests for the next batch's rows are spread over them.
 
 use pulp::Simd;
 
-use super::row::Row;
-use crate::simd::{Line, prefetch, sum_each, vectors, vectors_mut};
+use super::row::{Row, present};
+use crate::simd::{LINE, Line, floats, floats_mut, load, store, sum_each, vectors, vectors_mut};
 
-/// The most ratings taken at once.
-pub(super) const GROUP: usize = 8;
-/// How many ratings ahead fixed rows are asked for.
-const PREFETCH_DISTANCE: usize = 16;
+/// The most ratings taken at once, which is also how far ahead their rows are asked for.
+pub(super) const BATCH: usize = 2 * LINE;
 /// A row whose fixed rows take more lines than this does not stay in the nearest cache between passes.
 const CACHED_LINES: usize = 384;
-
-/// From `GROUP - n` on: `n` ones and then zeros.
-const ONES_THEN_ZEROS: [f32; 2 * GROUP] = [1., 1., 1., 1., 1., 1., 1., 1., 0., 0., 0., 0., 0., 0., 0., 0.];
 
 /// What a pass computes from each rating's score `s = v·y + offset`.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,134 +32,138 @@ pub(super) struct Sums {
     pub(super) squares: f32,
 }
 
-struct Sweep<'a, S: Simd> {
-    simd: S,
-    row: &'a Row<'a>,
-    pass: Pass,
-    v: &'a [S::f32s],
-    offset: f32,
-    out: &'a mut [S::f32s],
-    coefficients: [f32; 4],
-    squares: [f32; 4],
-}
-
 #[inline(always)]
-pub(super) fn sweep<S: Simd>(
+pub(super) fn sweep<S: Simd, const W: usize>(
     simd: S,
     row: &Row<'_>,
     pass: Pass,
     (v, offset): (&[Line], f32),
     out: &mut [Line],
 ) -> Sums {
-    let (v, out) = (vectors::<S>(&v[..row.width]), vectors_mut::<S>(&mut out[..row.width]));
-    let mut sweep = Sweep { simd, row, pass, v, offset, out, coefficients: [0.0; 4], squares: [0.0; 4] };
+    let (v, out) = (&v[..row.width], &mut out[..row.width]);
     let is_cold = pass == Pass::Residual || row.count * row.width > CACHED_LINES;
+    let early_lines = if pass == Pass::Curvature { row.width } else { row.width.div_ceil(2) };
+    let mut sums = [simd.splat_f32s(0.0); 2];
+    let mut batch = [Line([0.0; LINE]); BATCH / LINE];
 
-    let mut first = 0;
-    while first + GROUP <= row.count {
-        sweep.group::<2>(first, GROUP, is_cold);
-        first += GROUP;
+    let (mut first, step) = (0, if row.width <= 8 { BATCH } else { BATCH / 2 });
+    while first < row.count {
+        let count = (row.count - first).min(step);
+        // Spare places hold later rows' ratings, which `weigh` gives no weight.
+        for (quad, dots) in row.quads(first, count).zip(floats_mut(&mut batch).as_chunks_mut().0) {
+            if is_cold {
+                quad.prefetch_ahead(0..early_lines);
+            }
+            *dots = dot_each(simd, quad.fixed_rows(), v);
+        }
+        weigh(simd, row, pass, (first, count), offset, &mut batch, &mut sums);
+        if pass != Pass::Curvature {
+            let late_lines = if is_cold { early_lines..row.width } else { 0..0 };
+            WeightedSum { row, first, count, coefficients: floats(&batch), late_lines }.add_to::<S, W>(simd, out);
+        }
+        first += count;
     }
-    match row.count - first {
-        0 => {}
-        left @ 1..=4 => sweep.group::<1>(first, left, is_cold),
-        left => sweep.group::<2>(first, left, is_cold),
-    }
-    Sums { coefficients: total(sweep.coefficients), squares: total(sweep.squares) }
+    Sums { coefficients: simd.reduce_sum_f32s(sums[0]), squares: simd.reduce_sum_f32s(sums[1]) }
 }
 
-impl<S: Simd> Sweep<'_, S> {
-    /// Takes `count` ratings as `QUADS` fours. Spare places repeat the last rating with no weight.
-    #[inline(always)]
-    fn group<const QUADS: usize>(&mut self, first: usize, count: usize, is_cold: bool) {
-        let (simd, row, length) = (self.simd, self.row, self.v.len());
-        if is_cold && let Some(ahead) = row.columns.get(first + PREFETCH_DISTANCE..first + PREFETCH_DISTANCE + count) {
-            for &column in ahead {
-                prefetch(row.fixed, column as usize * row.width, row.width);
-            }
-        }
-
-        let mut ys = [[self.v; 4]; QUADS];
-        for (place, y) in ys.as_flattened_mut().iter_mut().enumerate() {
-            *y = &vectors::<S>(row.fixed_row(first + place.min(count - 1)))[..length];
-        }
-
-        let mut dots = [[simd.splat_f32s(0.0); 4]; QUADS];
-        for i in 0..length {
-            for (dot, y) in dots.as_flattened_mut().iter_mut().zip(ys.as_flattened()) {
-                *dot = simd.mul_add_e_f32s(y[i], self.v[i], *dot);
-            }
-        }
-
-        let mut scales = [[simd.splat_f32s(0.0); 4]; QUADS];
-        for quad in 0..QUADS {
-            let coefficients = self.weigh(
-                sum_each(simd, dots[quad]),
-                first + 4 * quad,
-                four(&ONES_THEN_ZEROS, GROUP - count + 4 * quad),
-            );
-            for place in 0..4 {
-                scales[quad][place] = simd.splat_f32s(coefficients[place]);
-            }
-        }
-
-        if self.pass != Pass::Curvature {
-            let out = &mut self.out[..length];
-            for i in 0..length {
-                let mut sum = out[i];
-                for (&scale, y) in scales.as_flattened().iter().zip(ys.as_flattened()) {
-                    sum = simd.mul_add_e_f32s(scale, y[i], sum);
-                }
-                out[i] = sum;
-            }
+/// The dot product of each of four rows with `v`.
+#[inline(always)]
+pub(super) fn dot_each<S: Simd>(simd: S, rows: [&[Line]; 4], v: &[Line]) -> [f32; 4] {
+    let (v, mut dots) = (vectors::<S>(v), [simd.splat_f32s(0.0); 4]);
+    let mut ys = [v; 4];
+    for (y, row) in ys.iter_mut().zip(rows) {
+        *y = &vectors::<S>(row)[..v.len()];
+    }
+    for (i, &v) in v.iter().enumerate() {
+        for (dot, y) in dots.iter_mut().zip(ys) {
+            *dot = simd.mul_add_e_f32s(y[i], v, *dot);
         }
     }
+    sum_each(simd, dots)
+}
 
-    /// Turns four dot products into the coefficients of their fixed rows, and adds to the sums.
+/// Turns a batch's dot products into the coefficients of their fixed rows, and adds to the two sums.
+#[inline(always)]
+fn weigh<S: Simd>(
+    simd: S,
+    row: &Row<'_>,
+    pass: Pass,
+    (first, count): (usize, usize),
+    offset: f32,
+    batch: &mut [Line],
+    sums: &mut [S::f32s; 2],
+) {
+    for (index, dots) in
+        vectors_mut::<S>(batch).iter_mut().enumerate().take(count.next_multiple_of(4).div_ceil(S::F32_LANES))
+    {
+        let done = index * S::F32_LANES;
+        let (weight, target) = row.terms(simd, first + done, present::<S>(count.saturating_sub(done)));
+        let score = simd.add_f32s(*dots, simd.splat_f32s(offset));
+        let weighted = simd.mul_f32s(weight, score);
+        let coefficient = if pass == Pass::Residual { simd.sub_f32s(target, weighted) } else { weighted };
+        let square = match pass {
+            Pass::Residual if row.is_explicit => simd.mul_f32s(coefficient, coefficient),
+            // The confidence times the squared error, less the `score²` that `G` has counted.
+            Pass::Residual => simd.sub_f32s(target, simd.mul_f32s(score, simd.add_f32s(target, coefficient))),
+            Pass::Product | Pass::Curvature => simd.mul_f32s(coefficient, score),
+        };
+        (*dots, *sums) = (coefficient, [simd.add_f32s(sums[0], coefficient), simd.add_f32s(sums[1], square)]);
+    }
+}
+
+/// `Σ coefficient · y` over a batch.
+struct WeightedSum<'a> {
+    row: &'a Row<'a>,
+    first: usize,
+    count: usize,
+    coefficients: &'a [f32],
+    /// The lines of the next batch's rows that have not been asked for yet.
+    late_lines: std::ops::Range<usize>,
+}
+
+impl WeightedSum<'_> {
+    /// Takes as many lines of the output at a time as the registers hold.
     #[inline(always)]
-    fn weigh(&mut self, dots: [f32; 4], first: usize, present: [f32; 4]) -> [f32; 4] {
-        let (weights, targets) = (four(self.row.weights, first), four(self.row.targets, first));
-        let (mut coefficients, mut squares) = ([0.0; 4], [0.0; 4]);
-        for i in 0..4 {
-            let (score, weight, target) = (dots[i] + self.offset, weights[i] * present[i], targets[i] * present[i]);
-            coefficients[i] = if self.pass == Pass::Residual { target - weight * score } else { weight * score };
-            squares[i] = match self.pass {
-                Pass::Residual if self.row.is_explicit => coefficients[i] * coefficients[i],
-                // The confidence times the squared error, less the `score²` that `G` has counted.
-                Pass::Residual => target - score * (target + coefficients[i]),
-                Pass::Product | Pass::Curvature => coefficients[i] * score,
+    fn add_to<S: Simd, const W: usize>(mut self, simd: S, out: &mut [Line]) {
+        let mut line = 0;
+        while line < out.len() {
+            line += match out.len() - line {
+                4.. if W <= 4 => self.add_lines::<S, W, 4>(simd, line, out),
+                2.. if W <= 4 => self.add_lines::<S, W, 2>(simd, line, out),
+                _ => self.add_lines::<S, W, 1>(simd, line, out),
             };
-        }
-        for i in 0..4 {
-            self.coefficients[i] += coefficients[i];
-            self.squares[i] += squares[i];
-        }
-        coefficients
-    }
-}
-
-/// The sum of the first `count` weights, and how many of the targets are positive.
-#[inline(always)]
-pub(super) fn total_weight_and_positives(weights: &[f32], targets: &[f32], count: usize) -> (f32, f32) {
-    let (mut weight, mut positives) = ([0.0; 4], [0.0; 4]);
-    for first in (0..count).step_by(4) {
-        let present = four(&ONES_THEN_ZEROS, GROUP - (count - first).min(4));
-        let (weights, targets) = (four(weights, first), four(targets, first));
-        for i in 0..4 {
-            weight[i] += weights[i] * present[i];
-            positives[i] += if targets[i] > 0.0 { present[i] } else { 0.0 };
+            self.late_lines = 0..0;
         }
     }
-    (total(weight), total(positives))
-}
 
-#[inline(always)]
-fn four(values: &[f32], first: usize) -> [f32; 4] {
-    let four = &values[first..first + 4];
-    [four[0], four[1], four[2], four[3]]
-}
-
-#[inline(always)]
-fn total([a, b, c, d]: [f32; 4]) -> f32 {
-    (a + c) + (b + d)
+    #[inline(always)]
+    fn add_lines<S: Simd, const W: usize, const N: usize>(&self, simd: S, line: usize, out: &mut [Line]) -> usize {
+        // A short output has two sums, so that each addition need not wait for the last.
+        let (mut sums, sets) = ([[[simd.splat_f32s(0.0); W]; N]; 2], if N * W <= 4 { 2 } else { 1 });
+        let out = &mut out[line..][..N];
+        for (sum, line) in sums[0].iter_mut().zip(&*out) {
+            *sum = load::<S, W>(line);
+        }
+        for (quad, coefficients) in self.row.quads(self.first, self.count).zip(self.coefficients.as_chunks::<4>().0) {
+            if !self.late_lines.is_empty() {
+                quad.prefetch_ahead(self.late_lines.clone());
+            }
+            for (place, y) in quad.fixed_rows().into_iter().enumerate() {
+                let coefficient = simd.splat_f32s(coefficients[place]);
+                for (sum, &y) in sums[place % sets].as_flattened_mut().iter_mut().zip(vectors::<S>(&y[line..][..N])) {
+                    *sum = simd.mul_add_e_f32s(coefficient, y, *sum);
+                }
+            }
+        }
+        let [mut total, second] = sums;
+        if sets == 2 {
+            for (total, &second) in total.as_flattened_mut().iter_mut().zip(second.as_flattened()) {
+                *total = simd.add_f32s(*total, second);
+            }
+        }
+        for (line, total) in out.iter_mut().zip(total) {
+            *line = store::<S, W>(total);
+        }
+        N
+    }
 }
