@@ -1,7 +1,5 @@
 //! Names and values as SQL text. `COPY` takes no parameters, so all quoting happens here.
 
-use std::fmt::Write;
-
 use chrono::{DateTime, Datelike, NaiveDateTime, NaiveTime};
 use datafusion::common::ScalarValue;
 
@@ -17,6 +15,11 @@ pub(crate) fn quote_text(text: &str) -> String {
     let prefix = if text.contains('\\') { "E" } else { "" };
     let escaped = text.replace('\\', r"\\").replace('\'', "''");
     format!("{prefix}'{escaped}'")
+}
+
+pub(crate) fn quote_bytes(bytes: &[u8]) -> String {
+    let hex: Vec<_> = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
+    format!(r"E'\\x{}'::bytea", hex.concat())
 }
 
 /// Reads a list of SQL identifiers as Postgres would: in lower case unless they are quoted.
@@ -62,13 +65,7 @@ pub(crate) fn literal(value: &ScalarValue) -> Option<String> {
         Float64(Some(value)) => float(*value)?,
         Decimal128(Some(unscaled), _, scale) => decimal(&unscaled.to_string(), *scale),
         Decimal256(Some(unscaled), _, scale) => decimal(&unscaled.to_string(), *scale),
-        Binary(Some(bytes)) | BinaryView(Some(bytes)) | LargeBinary(Some(bytes)) => {
-            let hex = bytes.iter().fold(String::from(r"\x"), |mut hex, byte| {
-                let _ = write!(hex, "{byte:02x}");
-                hex
-            });
-            format!("{}::bytea", quote_text(&hex))
-        }
+        Binary(Some(bytes)) | BinaryView(Some(bytes)) | LargeBinary(Some(bytes)) => quote_bytes(bytes),
         Date32(Some(days)) => {
             let midnight = DateTime::from_timestamp(i64::from(*days) * 86_400, 0)?;
             calendar(midnight.naive_utc(), "", "date")?

@@ -70,8 +70,7 @@ impl<'a> Batches<'a> {
     }
 
     pub(super) fn push_run(&mut self, packing: &Packing, rows: usize, lanes: &[u8]) -> Result<()> {
-        (packing.unpack(Cursor(lanes), rows, &mut self.decoders))
-            .map_err(|(column, fault)| self.error(column, fault))?;
+        (packing.unpack(lanes, rows, &mut self.decoders)).map_err(|(column, fault)| self.error(column, fault))?;
         self.rows += rows;
         self.bytes += lanes.len();
         Ok(())

@@ -81,7 +81,7 @@ impl DisplayAs for PostgresScanExec {
             }
         };
         let wire = match scan.pieces.first().map(|piece| &piece.format) {
-            Some(Format::Packed(_)) => "packed",
+            Some(Format::Packed(..)) => "packed",
             Some(Format::Count) => "count",
             Some(Format::Rows) | None => "rows",
         };

@@ -1,5 +1,6 @@
 //! Turns a request for columns and rows into the statements that fetch them.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
@@ -82,6 +83,11 @@ impl Request {
         format!("SELECT {list} FROM {origin}{conditions}{limit}")
     }
 
+    /// The query for the rows on these pages.
+    pub(super) fn select_pages(&self, Range { start, end }: &Range<u64>) -> String {
+        self.select(Some(&format!("ctid >= '({start},0)' AND ctid < '({end},0)'")))
+    }
+
     fn rows(&self, condition: Option<&String>) -> Piece {
         Piece { sql: self.select(condition), format: Format::Rows }
     }
@@ -111,8 +117,8 @@ pub(super) struct Piece {
 pub(super) enum Format {
     /// A row for each row.
     Rows,
-    /// A row for each run of pages.
-    Packed(Arc<Packing>),
+    /// A row for each run of these pages.
+    Packed(Arc<Packing>, Range<u64>),
     /// The number of rows, which is all there is to a scan of no columns.
     Count,
 }
@@ -138,7 +144,13 @@ pub(crate) async fn plan(request: Request, forced: &Forced, threads: usize) -> R
         Split::Segments(segments) => {
             (0..segments).map(|segment| request.rows(Some(&format!("gp_segment_id = {segment}")))).collect()
         }
-        Split::Pages { pages, pieces } => page_ranges(&request, &facts.storage, pages, pieces),
+        Split::Pages { pages, pieces } => {
+            // Packing is bounded in bytes by the pages of one heap, and turns off plans that policies need.
+            let is_plain =
+                matches!(&facts.storage, Storage::Local(table) if table.heaps == 1 && !table.has_row_policies);
+            let packing = Packing::new(&request.columns, estimate.row_bytes).filter(|_| is_plain);
+            page_ranges(&request, packing.map(Arc::new), pages, pieces)
+        }
         Split::Keys { column, pieces } => {
             let (storage, key) = (&facts.storage, &source.columns[column]);
             let ranges = ranges::conditions(&transaction, &request, storage, key, pieces).await?;
@@ -167,21 +179,13 @@ pub(crate) async fn plan(request: Request, forced: &Forced, threads: usize) -> R
 
 /// The ranges go through the table's own name even if it has partitions, so that its grants and
 /// policies apply. Each then covers those pages of every partition.
-fn page_ranges(request: &Request, storage: &Storage, pages: u64, count: u64) -> Vec<Piece> {
-    // Packing is bounded in bytes by the pages of one heap, and turns off plans that policies need.
-    let is_plain = matches!(storage, Storage::Local(t) if t.heaps == 1 && !t.has_row_policies);
-    let packing = Packing::new(&request.columns).filter(|_| is_plain).map(Arc::new);
-    let mut pieces: Vec<_> = (0..count)
-        .map(|index| {
-            let (start, end) = (pages * index / count, pages * (index + 1) / count);
-            match &packing {
-                Some(packing) => {
-                    Piece { sql: packing.select(request, start..end), format: Format::Packed(Arc::clone(packing)) }
-                }
-                None => request.rows(Some(&format!("ctid >= '({start},0)' AND ctid < '({end},0)'"))),
-            }
-        })
-        .collect();
+fn page_ranges(request: &Request, packing: Option<Arc<Packing>>, pages: u64, count: u64) -> Vec<Piece> {
+    let ranges = (0..count).map(|index| pages * index / count..pages * (index + 1) / count);
+    let piece = |range| match packing.clone() {
+        Some(packing) => Piece { sql: packing.select(request, &range), format: Format::Packed(packing, range) },
+        None => Piece { sql: request.select_pages(&range), format: Format::Rows },
+    };
+    let mut pieces: Vec<_> = ranges.map(piece).collect();
     // The table may grow before it is read.
     pieces.push(request.rows(Some(&format!("ctid >= '({pages},0)'"))));
     pieces

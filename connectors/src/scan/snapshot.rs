@@ -102,7 +102,7 @@ async fn configure(scan: &Scan, transaction: &Transaction) -> Result<()> {
     if matches!(scan.split, Split::Pages { .. }) {
         settings.push(("enable_tidscan", "on"));
     }
-    if (scan.pieces.iter()).any(|piece| matches!(piece.format, Format::Packed(_))) {
+    if (scan.pieces.iter()).any(|piece| matches!(piece.format, Format::Packed(..))) {
         settings.extend(packed::SETTINGS);
     }
     transaction.prepare_transfer(&scan.request.source.database.server, &settings).await

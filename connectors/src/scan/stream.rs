@@ -4,7 +4,8 @@
 //! cannot get a connection, the lock or memory ends without rows. So no stream waits for another,
 //! and DataFusion may poll them in any order.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 
 use datafusion::arrow::array::RecordBatch;
@@ -16,6 +17,7 @@ use tokio::sync::mpsc::Sender;
 
 use super::batches::Batches;
 use super::copy::CopyOut;
+use super::packed::{PAGES_PER_RUN, Packing};
 use super::planner::{Format, Piece, Scan};
 use super::snapshot;
 use crate::connect::Transaction;
@@ -27,6 +29,8 @@ pub(super) struct Execution {
     /// The name of the leader's snapshot, if it can be shared, and the transaction that holds it.
     snapshot: OnceCell<(Option<String>, Weak<Transaction>)>,
     next_piece: AtomicUsize,
+    /// Set once so many packed runs had to be read again that packing costs more than it saves.
+    avoids_packing: AtomicBool,
 }
 
 pub(super) struct Stream {
@@ -100,32 +104,70 @@ impl Stream {
     }
 
     async fn read(&self, transaction: &Transaction, piece: &Piece, batches: &mut Batches<'_>) -> Result<()> {
-        let mut copy = CopyOut::start(transaction, &piece.sql).await?;
         match &piece.format {
-            Format::Rows => {
-                while let Some(row) = copy.next(self.scan.request.columns.len()).await? {
-                    if batches.is_full_for(1, row.len()) {
-                        self.flush(batches).await?;
-                    }
-                    batches.push_row(&row)?;
+            Format::Rows => self.read_rows(transaction, &piece.sql, batches).await,
+            Format::Packed(packing, pages) => {
+                let unread = match self.execution.avoids_packing.load(Ordering::Relaxed) {
+                    true => vec![pages.clone()],
+                    false => self.read_packed(transaction, &piece.sql, packing, pages, batches).await?,
+                };
+                for pages in &unread {
+                    self.read_rows(transaction, &self.scan.request.select_pages(pages), batches).await?;
                 }
-            }
-            Format::Packed(packing) => {
-                while let Some(run) = copy.next(packing.fields()).await? {
-                    let (rows, lanes) = split_count(&run)?;
-                    if batches.is_full_for(rows, lanes.len()) {
-                        self.flush(batches).await?;
-                    }
-                    batches.push_run(packing, rows, lanes)?;
-                }
+                Ok(())
             }
             Format::Count => {
+                let mut copy = CopyOut::start(transaction, &piece.sql).await?;
                 while let Some(row) = copy.next(1).await? {
-                    batches.push_empty_rows(split_count(&row)?.0);
+                    batches.push_empty_rows(take_number(&mut Cursor(&row))?);
                 }
+                Ok(())
             }
         }
+    }
+
+    async fn read_rows(&self, transaction: &Transaction, sql: &str, batches: &mut Batches<'_>) -> Result<()> {
+        let mut copy = CopyOut::start(transaction, sql).await?;
+        while let Some(row) = copy.next(self.scan.request.columns.len()).await? {
+            if batches.is_full_for(1, row.len()) {
+                self.flush(batches).await?;
+            }
+            batches.push_row(&row)?;
+        }
         Ok(())
+    }
+
+    /// Returns the runs that could not be packed.
+    async fn read_packed(
+        &self,
+        transaction: &Transaction,
+        sql: &str,
+        packing: &Packing,
+        pages: &Range<u64>,
+        batches: &mut Batches<'_>,
+    ) -> Result<Vec<Range<u64>>> {
+        let mut copy = CopyOut::start(transaction, sql).await?;
+        let (mut runs, mut unread) = (0, Vec::new());
+        while let Some(run) = copy.next(packing.fields()).await? {
+            let mut fields = Cursor(&run);
+            let (page, rows) = (take_number(&mut fields)? as u64, take_number(&mut fields)?);
+            runs += 1;
+            if rows == 0 {
+                continue;
+            }
+            if !packing.is_unambiguous(fields.0, rows) {
+                unread.push(page..pages.end.min(page + PAGES_PER_RUN));
+                continue;
+            }
+            if batches.is_full_for(rows, run.len()) {
+                self.flush(batches).await?;
+            }
+            batches.push_run(packing, rows, fields.0)?;
+        }
+        if unread.len() > runs / 4 {
+            self.execution.avoids_packing.store(true, Ordering::Relaxed);
+        }
+        Ok(unread)
     }
 
     /// Waits for room in the queue, which in turn stops the socket and the server.
@@ -148,13 +190,9 @@ async fn release(leader: Arc<Transaction>) -> Result<()> {
     }
 }
 
-/// A leading `count(*)`, and the fields after it.
-fn split_count(row: &[u8]) -> Result<(usize, &[u8])> {
-    let mut fields = Cursor(row);
-    let count = fields.field().and_then(|field| {
-        let count = Cursor(field.unwrap_or_default()).i64()?;
-        usize::try_from(count).map_err(|_| MALFORMED)
-    });
-    let count = count.map_err(|fault| exec_datafusion_err!("Postgres sent {fault} as a count"))?;
-    Ok((count, fields.0))
+/// A `bigint` field that holds a count or a page.
+fn take_number(fields: &mut Cursor<'_>) -> Result<usize> {
+    let number = fields.field().and_then(|field| Cursor(field.unwrap_or_default()).i64());
+    let number = number.ok().and_then(|number| number.try_into().ok());
+    number.ok_or_else(|| exec_datafusion_err!("Postgres sent {MALFORMED} for a count"))
 }

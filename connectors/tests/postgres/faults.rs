@@ -23,7 +23,7 @@ async fn a_terminated_backend_is_an_error() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_connection_cut_without_a_word_is_an_error() {
     let Some(db) = Db::postgres("cut").await else { return };
-    db.server("CREATE TABLE t AS SELECT n AS k, n::text AS s FROM generate_series(1, 200000) n").await;
+    db.server("CREATE TABLE t AS SELECT n AS k, int4send(n) AS b FROM generate_series(1, 200000) n").await;
     let port: u16 = db.server("SHOW port").await[0].parse().unwrap();
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let proxy = listener.local_addr().unwrap().port();
@@ -41,7 +41,7 @@ async fn a_connection_cut_without_a_word_is_an_error() {
         }
     });
     db.table("t", &format!("port {proxy}, partitions 2")).await;
-    for query in ["SELECT k FROM t", "SELECT k, s FROM t"] {
+    for query in ["SELECT k FROM t", "SELECT k, b FROM t"] {
         assert_has(&db.error(query).await, &["Postgres"]);
     }
 }

@@ -9,6 +9,7 @@ mod connect;
 mod faults;
 mod insert;
 mod memory;
+mod packed;
 mod pushdown;
 mod snapshot;
 mod splits;

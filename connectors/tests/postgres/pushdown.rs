@@ -45,15 +45,15 @@ const COLUMNS: &[Column] = &[
     column("span", "interval", "1 mon;30 days;720:00", "INTERVAL '1 month';INTERVAL '30 days'"),
     column("code", "uuid", "00000000000000000000000000000000;a0eebc999c0b4ef8bb6d6bb9bd380a11",
         "'a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11';'A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11';'5'"),
-    // The columns above have a fixed width.
     column("price", "numeric(8, 2)", "0;-0.01;2.5;7;0.1;999999.99", "0;7;2.5;0.1;CAST(-0.005 AS DECIMAL(4, 3));n;bare"),
-    column("bare", "numeric", "0;7.000;2.5;-1e-20;1e20", "0;7;CAST(2.5 AS DECIMAL(4, 3));price"),
     column("word", "words", r";a;A;B;b;a ;é;z;it's\;a%;a_c;🦀", TEXTS),
+    // Only the columns above can be packed.
+    column("bare", "numeric", "0;7.000;2.5;-1e-20;1e20", "0;7;CAST(2.5 AS DECIMAL(4, 3));price"),
     column("padded", "char(4)", ";a;B;é", TEXTS),
     column("mood", "mood", "sad;glad", TEXTS),
     column("blob", "bytea", r"\x;\x00;\x7f;\xff00", "X'00';X'80';X''"),
 ];
-const FIXED_WIDTH: usize = 13;
+const PACKABLE: usize = 15;
 const PATTERNS: &[&str] = &["a%", "%", "_", r"a\%", r"a\_c", r"%\\", "%'%", "A%", "%a_", ""];
 
 fn pick<'a>(random: &mut StdRng, list: &'a str) -> &'a str {
@@ -137,7 +137,7 @@ async fn random_queries_agree_under_every_split_and_wire_format() {
 
         let (mut compared, mut pushed, mut ways) = (0, 0, BTreeSet::new());
         for (table, ..) in tables.iter().cycle().take(cases as usize) {
-            let pool = if random.random_bool(0.7) { &COLUMNS[..FIXED_WIDTH] } else { COLUMNS };
+            let pool = if random.random_bool(0.7) { &COLUMNS[..PACKABLE] } else { COLUMNS };
             let list: Vec<_> = pool.choose_multiple(&mut random, 4).map(|c| c.name).collect();
             let list = match random.random_range(0..10) {
                 0 => "count(*)".to_owned(),
