@@ -70,10 +70,15 @@ impl Shelf {
 
     /// Keeps a batch.
     pub fn keep(&self, batch: RecordBatch) -> Result<Shelved> {
+        self.keep_within(batch, FULLEST_POOL)
+    }
+
+    /// Keeps a batch, in memory only if that leaves the pool no fuller than the share `fullest`.
+    pub(crate) fn keep_within(&self, batch: RecordBatch, fullest: f64) -> Result<Shelved> {
         let batch = without_unused_text(batch)?;
         let (rows, bytes) = (batch.num_rows(), batch_bytes(&batch));
         let has_room =
-            self.limit().is_none_or(|limit| (self.0.pool.reserved() + bytes) as f64 <= limit as f64 * FULLEST_POOL);
+            self.limit().is_none_or(|limit| (self.0.pool.reserved() + bytes) as f64 <= limit as f64 * fullest);
         let Some(charge) = has_room.then(|| self.try_reserve(bytes)).flatten() else {
             return Ok(Shelved { place: Arc::new(Mutex::new(self.spill(&batch, bytes)?)), rows, bytes });
         };

@@ -6,7 +6,7 @@ use datafusion::functions_aggregate::array_agg::array_agg_udaf;
 use datafusion::functions_aggregate::first_last::{first_value_udaf, last_value_udaf};
 use datafusion::logical_expr::planner::RelationPlannerContext;
 use datafusion::logical_expr::{Expr, ExprFunctionExt};
-use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, FunctionArguments, SelectItem};
+use datafusion::sql::sqlparser::ast::{self, Function, FunctionArg, FunctionArgExpr, FunctionArguments, SelectItem};
 
 use super::ast::KeyedCte;
 
@@ -17,6 +17,10 @@ pub(super) fn plan(cte: &KeyedCte, schema: &DFSchema, context: &mut dyn Relation
         match item {
             SelectItem::UnnamedExpr(ast::Expr::Identifier(column)) => {
                 columns.push(context.normalize_ident(column.clone()))
+            }
+            // sqlparser takes a few words, such as `user`, for calls with no parentheses.
+            SelectItem::UnnamedExpr(ast::Expr::Function(Function { name, args: FunctionArguments::None, .. })) => {
+                columns.push(context.object_name_to_table_reference(name.clone())?.table().to_owned());
             }
             SelectItem::UnnamedExpr(call @ ast::Expr::Function(_)) => {
                 aggregates.push(aggregate(call, schema, context)?)

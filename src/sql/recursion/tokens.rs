@@ -9,7 +9,7 @@ use super::ast::LOOP_FUNCTION;
 use crate::sql::parse::{Tokens, is_word};
 
 /// Turns each `name(columns) USING KEY (key) AS (body)` into
-/// `name(columns) AS (SELECT * FROM "USING KEY"((WITH name(columns) AS (body) SELECT key)))`.
+/// `name AS (SELECT * FROM "USING KEY"((WITH name(columns) AS (body) SELECT key)))`.
 pub(in crate::sql) fn rewrite(mut tokens: Tokens) -> Result<Tokens> {
     while let Some(using) = tokens.windows(3).position(is_key_clause) {
         let head = head_before(&tokens, using)?;
@@ -28,7 +28,7 @@ pub(in crate::sql) fn rewrite(mut tokens: Tokens) -> Result<Tokens> {
             tokens[key].to_vec(),
             words(&[Token::RParen, Token::RParen, Token::RParen]),
         ];
-        tokens.splice(using..body.end, call.concat());
+        tokens.splice(head + 1..body.end, call.concat());
     }
     Ok(tokens)
 }

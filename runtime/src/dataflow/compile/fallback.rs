@@ -19,7 +19,11 @@ impl Compiler<'_> {
             LogicalPlan::TableScan(_) => self.role(plan).is_some(),
             LogicalPlan::Projection(_) | LogicalPlan::Filter(_) => true,
             LogicalPlan::SubqueryAlias(_) | LogicalPlan::Union(_) => true,
-            LogicalPlan::Join(join) => join.join_type != JoinType::Full && !join.null_aware && keys_agree(join),
+            LogicalPlan::Join(join) => {
+                let is_plain_not_in =
+                    join.join_type == JoinType::LeftAnti && join.on.len() == 1 && join.filter.is_none();
+                join.join_type != JoinType::Full && (!join.null_aware || is_plain_not_in) && keys_agree(join)
+            }
             LogicalPlan::Aggregate(aggregate) => {
                 !aggregate.group_expr.iter().any(|expr| matches!(expr, Expr::GroupingSet(_)))
                     && aggregate.aggr_expr.iter().all(takes_any_order)

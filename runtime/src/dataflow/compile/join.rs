@@ -63,7 +63,9 @@ impl<'a> Compiler<'a> {
             oriented = oriented.reversed();
         }
 
-        if let Some((view, pairs)) = self.state_by_key(&oriented.build) {
+        // NOT IN asks whether its side is empty or has a NULL, which a filter would change.
+        let by_key = self.state_by_key(&oriented.build);
+        if let Some((view, pairs)) = by_key.filter(|(view, _)| !join.null_aware || view.filters.is_empty()) {
             return self.probe_state(oriented, &view, &pairs);
         }
         let (mut probe, mut probe_key) = self.side(&oriented.probe)?;
@@ -217,6 +219,7 @@ impl<'a> Oriented<'a> {
             JoinType::Right => (JoinKind::Outer, right, left),
             JoinType::LeftSemi => (JoinKind::Semi, left, right),
             JoinType::RightSemi => (JoinKind::Semi, right, left),
+            JoinType::LeftAnti if join.null_aware => (JoinKind::NotIn, left, right),
             JoinType::LeftAnti => (JoinKind::Anti, left, right),
             JoinType::RightAnti => (JoinKind::Anti, right, left),
             JoinType::LeftMark => (JoinKind::Mark, left, right),

@@ -18,7 +18,7 @@ use crate::dataflow::keys::{ABSENT, KeyColumns, KeyTable};
 pub(crate) trait Lookup: Sync {
     fn bits(&self) -> u32;
 
-    /// About how many rows a key has.
+    /// About how many rows a key has. It is 0 only if there are none at all.
     fn fan_out(&self) -> usize;
 
     /// Makes some columns of a partition ready, reading them back if they have spilled.
@@ -42,6 +42,8 @@ pub(crate) enum JoinKind {
     Outer,
     Semi,
     Anti,
+    /// An anti join on one key and nothing else, in which a NULL might be equal to anything.
+    NotIn,
     Mark,
 }
 
@@ -89,7 +91,11 @@ impl Matching {
         lookup: impl Deref<Target = dyn Lookup + 'a> + Sync + 'a,
         workers: &'a Workers,
     ) -> Result<Flow<'a>> {
-        let bits = lookup.bits();
+        let (bits, fan_out) = (lookup.bits(), lookup.fan_out());
+        let nulls_fail = self.kind == JoinKind::NotIn && fan_out > 0;
+        if nulls_fail && self.finds_null(&probe.schema, &*lookup, workers)? {
+            probe.tasks.clear();
+        }
         if probe.bits_by(&self.probe_key) < bits {
             probe = probe.exchange(&self.probe_key, workers.bits(), workers)?.flow();
         }
@@ -98,7 +104,7 @@ impl Matching {
         let placement = probe.placement.and_then(|placement| placement.moved(position));
 
         let (mut tasks, produce) = (probe.tasks, probe.produce);
-        tasks.iter_mut().for_each(|task| task.rows = task.rows.saturating_mul(lookup.fan_out().max(1)));
+        tasks.iter_mut().for_each(|task| task.rows = task.rows.saturating_mul(fan_out.max(1)));
         Ok(Flow::new(self.schema.clone(), tasks, placement, move |task, emit| {
             let (part, mut matcher) = (if bits == 0 { 0 } else { task.part >> finer_by }, None);
             produce(task, &mut |batch| {
@@ -106,16 +112,33 @@ impl Matching {
                     Some(matcher) => matcher,
                     None => &*matcher.insert(lookup.open(part, &self.build_columns, workers)?),
                 };
-                self.probe(&batch, matcher.as_ref(), workers, emit)
+                self.probe(&batch, matcher.as_ref(), nulls_fail, workers, emit)
             })
         }))
     }
 
-    fn probe(&self, batch: &RecordBatch, matcher: &dyn Matcher, workers: &Workers, emit: Emit<'_>) -> Result<()> {
-        let ids = matcher.keys().find(&self.probe_key.read(batch)?, self.nulls_match);
+    fn finds_null(&self, probing: &SchemaRef, lookup: &dyn Lookup, workers: &Workers) -> Result<bool> {
+        let nulls = probing.fields().iter().map(|field| new_null_array(field.data_type(), 1)).collect();
+        let key = self.probe_key.read(&batch_of(probing, nulls, 1)?)?;
+        let part = if lookup.bits() == 0 { 0 } else { key.partitions(lookup.bits())[0] };
+        Ok(lookup.open(part as usize, &[], workers)?.keys().find(&key, true) != [ABSENT])
+    }
+
+    /// With `nulls_fail`, a row whose key is NULL counts as matched, and so is dropped.
+    fn probe(
+        &self,
+        batch: &RecordBatch,
+        matcher: &dyn Matcher,
+        nulls_fail: bool,
+        workers: &Workers,
+        emit: Emit<'_>,
+    ) -> Result<()> {
+        let keys = self.probe_key.read(batch)?;
+        let ids = matcher.keys().find(&keys, self.nulls_match);
         let emits_pairs = matches!(self.kind, JoinKind::Inner | JoinKind::Outer);
         let mut matched: Vec<bool> = match self.kind {
             JoinKind::Inner => Vec::new(),
+            _ if nulls_fail => ids.iter().enumerate().map(|(row, &id)| id != ABSENT || keys.has_null(row)).collect(),
             _ => ids.iter().map(|&id| id != ABSENT && self.conditions.is_empty()).collect(),
         };
 

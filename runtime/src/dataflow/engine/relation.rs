@@ -57,7 +57,7 @@ impl<'a> Keeper<'a> {
 
     pub(crate) fn keep(&mut self, batch: RecordBatch) -> Result<Piece> {
         let Some(left) = self.allowance.checked_sub(batch_bytes(&batch)) else {
-            return Ok(Piece::Shelved(self.workers.shelf().keep(batch)?));
+            return Ok(Piece::Shelved(self.workers.shelve(batch)?));
         };
         self.allowance = left;
         Ok(Piece::Loose(batch))

@@ -2,17 +2,19 @@
 
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 
+use datafusion::arrow::array::RecordBatch;
 use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
 use parking_lot::Mutex;
 
-use crate::{LoopContext, Shelf};
+use crate::{LoopContext, Shelf, Shelved};
 
 /// Fewer rows than this are done sooner than another thread wakes.
 const PARALLEL_ROWS: usize = 4096;
 /// From here on, work is cut finer than the threads, so that a slow one holds up no other.
 const BALANCED_ROWS: usize = 1 << 20;
-const CACHED_ROWS: usize = 1 << 18;
+/// The hash table of a partition with this many rows usually fits in a core's own cache.
+const CACHED_ROWS: usize = 1 << 17;
 /// A table with no more rows than this is not worth partitioning.
 const SMALL_ROWS: usize = 1 << 14;
 /// Scattering to more partitions costs more than the cache gives back.
@@ -20,8 +22,11 @@ const MOST_PARTITIONS_FOR_CACHE: usize = 256;
 const MOST_PARTITIONS: usize = 4096;
 /// A partition in use takes a few times its size, and all threads must fit in what hash tables leave.
 const PARTITIONS_PER_THREAD_IN_LIMIT: usize = 32;
-/// Hash tables stay in memory between uses only while the pool is emptier than this.
-const FULLEST_POOL: f64 = 0.8;
+/// Hash tables stay in memory between uses only while the pool is emptier than this. The rest is for
+/// partitions in use, and for the gaps that many short-lived batches leave in the heap.
+const FULLEST_POOL: f64 = 0.65;
+/// Rows go to disk sooner, since they cost less to read back than a hash table does to rebuild.
+const FULLEST_POOL_FOR_ROWS: f64 = 0.45;
 
 pub(crate) struct Workers {
     context: LoopContext,
@@ -45,6 +50,10 @@ impl Workers {
 
     pub(crate) fn shelf(&self) -> &Shelf {
         self.context.shelf()
+    }
+
+    pub(crate) fn shelve(&self, batch: RecordBatch) -> Result<Shelved> {
+        self.shelf().keep_within(batch, FULLEST_POOL_FOR_ROWS)
     }
 
     /// The most that a partition should hold.

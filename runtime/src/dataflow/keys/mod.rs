@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use datafusion::arrow::buffer::{NullBuffer, ScalarBuffer};
+use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::arrow::row::{RowConverter, Rows, SortField};
 use datafusion::common::Result;
@@ -79,7 +80,9 @@ impl KeyColumns {
     pub(super) fn arrays(&self, table: &KeyTable, ids: &[u32]) -> Result<Vec<ArrayRef>> {
         if let Some(converter) = &self.converter {
             let parser = converter.parser();
-            return Ok(converter.convert_rows(ids.iter().map(|&id| parser.parse(table.encoding(id))))?);
+            let arrays = converter.convert_rows(ids.iter().map(|&id| parser.parse(table.encoding(id))))?;
+            // Dictionaries come back as their values.
+            return arrays.iter().zip(&self.types).map(|(array, data_type)| Ok(cast(array, data_type)?)).collect();
         }
         let Some(data_type) = self.types.first() else { return Ok(Vec::new()) };
         let nulls = table.null_id().map(|null| ids.iter().map(|&id| id != null).collect());
@@ -88,6 +91,10 @@ impl KeyColumns {
 }
 
 impl Keys {
+    pub(super) fn has_null(&self, row: usize) -> bool {
+        self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
+    }
+
     /// The partition of each row, out of `2^bits`, where `bits` is at least 1. Partitions nest:
     /// with one more bit, partition `p` splits into `2p` and `2p + 1`.
     pub(super) fn partitions(&self, bits: u32) -> Vec<u32> {
@@ -111,9 +118,9 @@ pub(super) fn sort_by_id(ids: &[u32], id_count: usize) -> (UInt32Array, Vec<u32>
     }
     let mut order = vec![0; ids.len()];
     for (row, &id) in ids.iter().enumerate() {
-        let next = &mut starts[id as usize + 1];
-        order[*next as usize] = row as u32;
-        *next += 1;
+        let place = starts[id as usize + 1];
+        starts[id as usize + 1] = place + 1;
+        order[place as usize] = row as u32;
     }
     (order.into(), starts)
 }

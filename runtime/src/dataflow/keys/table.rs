@@ -57,7 +57,11 @@ impl KeyTable {
         let words = keys.words.iter();
         match (&keys.encoded, &keys.nulls) {
             (Some(rows), _) => words.zip(rows).map(|(&word, row)| self.insert_one(word, Some(row.data()))).collect(),
-            (None, None) => words.map(|&word| self.insert_one(word, None)).collect(),
+            (None, None) => {
+                let (mut ids, doubtful) = self.guess(&keys.words);
+                doubtful.iter().for_each(|&row| ids[row as usize] = self.insert_one(keys.words[row as usize], None));
+                ids
+            }
             (None, Some(nulls)) => words
                 .zip(nulls)
                 .map(|(&word, valid)| if valid { self.insert_one(word, None) } else { self.insert_null() })
@@ -70,7 +74,11 @@ impl KeyTable {
         let words = keys.words.iter();
         let mut ids: Vec<_> = match &keys.encoded {
             Some(rows) => words.zip(rows).map(|(&word, row)| self.probe(word, Some(row.data())).1).collect(),
-            None => words.map(|&word| self.probe(word, None).1).collect(),
+            None => {
+                let (mut ids, doubtful) = self.guess(&keys.words);
+                doubtful.iter().for_each(|&row| ids[row as usize] = self.probe(keys.words[row as usize], None).1);
+                ids
+            }
         };
         if let Some(nulls) = keys.nulls.as_ref().filter(|_| !nulls_match || keys.encoded.is_none()) {
             let null_id = if nulls_match { self.null_id } else { ABSENT };
@@ -90,6 +98,20 @@ impl KeyTable {
 
     pub(super) fn null_id(&self) -> Option<u32> {
         Some(self.null_id).filter(|&id| id != ABSENT)
+    }
+
+    /// The id in each word's first slot, and the rows for which that is not the word's own.
+    /// No branch here depends on what is read, so the cache misses overlap.
+    fn guess(&self, words: &[i64]) -> (Vec<u32>, Vec<u32>) {
+        let ids: Vec<_> = words.iter().map(|&word| self.slots[self.first_slot(word)]).collect();
+        let Some(last) = self.len().checked_sub(1) else { return (ids, (0..words.len() as u32).collect()) };
+        let (mut doubtful, mut count) = (vec![0; words.len()], 0);
+        for (row, (&id, &word)) in ids.iter().zip(words).enumerate() {
+            doubtful[count] = row as u32;
+            count += usize::from((id == ABSENT) | (self.words[last.min(id as usize)] != word));
+        }
+        doubtful.truncate(count);
+        (ids, doubtful)
     }
 
     #[inline(always)]

@@ -49,7 +49,10 @@ fn lower_all(plan: &LogicalPlan, options: &ConfigOptions) -> Result<Option<Logic
         };
         let mut same = uses.iter().filter(|(other, _)| node.is_same_loop(other));
         Ok(Transformed::yes(match (same.next(), same.next()) {
-            (Some((_, rows)), Some(_)) if !any_node(&plan, &changes_between_runs) => rows.of(lower(node, options)?),
+            // Each reader gets the same copy, so the run is the same whichever of them starts it.
+            (Some((first, rows)), Some(_)) if !any_node(&plan, &changes_between_runs) => {
+                rows.of(lower(first, options)?)
+            }
             _ => lower(node, options)?,
         }))
     })?;
@@ -66,16 +69,28 @@ fn lower(node: &DataflowNode, options: &ConfigOptions) -> Result<LogicalPlan> {
     let mut hoister = Hoister { loops: vec![definition.id], recursions: Vec::new(), inputs: Vec::new() };
     let plans = node.plans.map(|plan| hoister.hoist(plan))?;
 
+    let steps = definition.updates.iter().zip(&plans.steps);
+    let steps = steps.map(|(&state, step)| format!("{} from {}", definition.states[state], outline(step)));
     let stop = definition.rounds.map_or(Stop::Converged, Stop::After);
     let description = LoopDescription {
         invariants: (0..hoister.inputs.len()).map(input_name).collect(),
         states: definition.states.iter().map(|state| state.name.clone()).collect(),
-        step: definition.summary(),
+        step: steps.collect::<Vec<_>>().join("; "),
         parameters: identity::parameters(definition, &plans, options)?,
         ..LoopDescription::new(format!("loop {}", definition.name), stop, definition.schema.clone())
     };
     let only_scans = hoister.inputs.iter().map(|input| !any_node(input, &holds_rows)).collect();
     loop_plan(Arc::new(Dataflow { description, definition: definition.clone(), plans, only_scans }), hoister.inputs)
+}
+
+/// A plan in one line, with each node's inputs in braces.
+fn outline(plan: &LogicalPlan) -> String {
+    let inputs: Vec<_> = plan.inputs().into_iter().map(outline).collect();
+    match plan {
+        LogicalPlan::TableScan(scan) => scan.table_name.table().to_owned(),
+        LogicalPlan::SubqueryAlias(_) => inputs.concat(),
+        _ => format!("{} {{{}}}", plan.display(), inputs.join(", ")),
+    }
 }
 
 fn holds_rows(plan: &LogicalPlan) -> bool {

@@ -106,13 +106,6 @@ impl fmt::Display for StateDefinition {
     }
 }
 
-impl Definition {
-    /// What a round does, in a line.
-    fn summary(&self) -> String {
-        self.states.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ")
-    }
-}
-
 impl fmt::Debug for Hook {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Hook")

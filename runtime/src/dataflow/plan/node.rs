@@ -73,7 +73,8 @@ impl UserDefinedLogicalNodeCore for DataflowNode {
     }
 
     fn fmt_for_explain(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "Dataflow: {}", self.definition.summary())
+        let states: Vec<_> = self.definition.states.iter().map(ToString::to_string).collect();
+        write!(f, "Dataflow: {}", states.join("; "))
     }
 
     fn with_exprs_and_inputs(&self, _exprs: Vec<Expr>, inputs: Vec<LogicalPlan>) -> Result<Self> {

@@ -156,7 +156,7 @@ impl Part {
         {
             let (columns, ids) = ((0..layout.stored.fields().len()).collect::<Vec<_>>(), shard.keys.ids());
             let stored = batch_of(&layout.stored, shard.gather(layout, &columns, &ids)?, ids.len())?;
-            self.contents = Contents::Parked(workers.shelf().keep(stored)?);
+            self.contents = Contents::Parked(workers.shelve(stored)?);
             self.charge.free();
         }
         Ok(())
@@ -220,7 +220,7 @@ impl Lookup for KeyedState {
     }
 
     fn fan_out(&self) -> usize {
-        1
+        self.parts.iter().any(|part| part.lock().contents.rows() > 0).into()
     }
 
     fn open<'a>(&'a self, part: usize, columns: &'a [usize], workers: &Workers) -> Result<Box<dyn Matcher + 'a>> {
