@@ -2,6 +2,7 @@
 
 mod command;
 mod crashes;
+mod docs;
 mod loops;
 mod nightly;
 mod support;

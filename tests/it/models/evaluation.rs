@@ -7,7 +7,7 @@ use crate::support::{Db, Rating, stars};
 async fn split(options: &str) -> Db {
     let db = Db::new();
     let (test, train): (Vec<Rating>, Vec<Rating>) =
-        stars(1).into_iter().partition(|(user, item, _)| (user + item) % 4 == 0);
+        stars(1).into_iter().partition(|(user, item, _)| (user * 41 + item * item) % 23 < 6);
     db.put("ratings", &train);
     db.put("known", &test);
     db.put("test", &[test, vec![(999, 1, 5.0), (1, 999, 5.0), (998, 998, 5.0)]].concat());

@@ -173,7 +173,7 @@ impl Factor {
             .is_ok()
             {
                 // faer leaves anything above the diagonal, and solving reads whole lines.
-                let columns = floats_mut(&mut self.lines).chunks_exact_mut(stride);
+                let columns = floats_mut(&mut self.lines).chunks_exact_mut(stride.max(1));
                 return columns.enumerate().for_each(|(j, column)| column[j / LINE * LINE..j].fill(0.0));
             }
         }
