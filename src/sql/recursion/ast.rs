@@ -65,8 +65,8 @@ impl KeyedCte {
             key: key.projection.clone(),
             is_union_all,
             query: query.clone(),
-            anchor: with_distinct_names((**left).clone()),
-            step: with_distinct_names((**right).clone()),
+            anchor: with_distinct_names(left, cte.alias.columns.is_empty()),
+            step: with_distinct_names(right, false),
         }))
     }
 
@@ -132,17 +132,24 @@ fn has_tail(query: &Query) -> bool {
 
 /// DataFusion wants each column of a query to have a name of its own, which `SELECT src, src` and
 /// `SELECT 0, 0` do not give. A CTE matches its columns by position, so any name will do.
-fn with_distinct_names(mut term: SetExpr) -> SetExpr {
-    name_columns(&mut term);
+fn with_distinct_names(term: &SetExpr, names_the_cte: bool) -> SetExpr {
+    let mut term = term.clone();
+    name_columns(&mut term, names_the_cte);
     term
 }
 
-fn name_columns(term: &mut SetExpr) {
+fn name_columns(term: &mut SetExpr, names_the_cte: bool) {
     let items = match term {
         SetExpr::Select(select) => &mut select.projection,
-        SetExpr::Query(query) => return name_columns(&mut query.body),
-        SetExpr::SetOperation { left, right, .. } => {
-            return [left, right].into_iter().for_each(|side| name_columns(side));
+        SetExpr::Query(query) => return name_columns(&mut query.body, names_the_cte),
+        SetExpr::SetOperation {
+            left,
+            right,
+            set_quantifier: SetQuantifier::All | SetQuantifier::Distinct | SetQuantifier::None,
+            ..
+        } => {
+            name_columns(left, names_the_cte);
+            return name_columns(right, false);
         }
         _ => return,
     };
@@ -160,7 +167,8 @@ fn name_columns(term: &mut SetExpr) {
             Expr::CompoundIdentifier(parts) => parts.last(),
             _ => None,
         };
-        if !column.is_some_and(|column| !has_wildcard && taken.insert(column.value.to_lowercase())) {
+        // A wildcard may bring any name, so beside one, a column keeps its own only if it needs it.
+        if !column.is_some_and(|column| (names_the_cte || !has_wildcard) && taken.insert(column.value.to_lowercase())) {
             let alias = Ident::with_quote('"', format!("column {}", position + 1));
             *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias };
         }

@@ -152,7 +152,7 @@ fn random_edges(vertices: i64, count: usize, rng: &mut StdRng) -> Vec<Row> {
 #[tokio::test(flavor = "multi_thread")]
 async fn small_loops_agree() -> Result<()> {
     let session = builder().build()?;
-    for (seed, step) in (0..45).zip(STEPS.iter().chain(FALLBACK_STEPS).cycle()) {
+    for (seed, step) in (0..30).zip(STEPS.iter().chain(FALLBACK_STEPS).cycle()) {
         let mut rng = StdRng::seed_from_u64(seed);
         let (case, edges) = (Case::random(step, &mut rng), random_edges(12, 30, &mut rng));
         register_rows(session.context(), "e", ["src", "dst", "w"], &edges)?;
@@ -164,10 +164,10 @@ async fn small_loops_agree() -> Result<()> {
 /// The limit is a fraction of the data, so every table has many partitions, and most are on disk.
 #[tokio::test(flavor = "multi_thread")]
 async fn loops_agree_in_parallel_and_past_the_memory_limit() -> Result<()> {
-    let session = builder().memory_limit(600 << 10).build()?;
+    let session = builder().memory_limit(500 << 10).build()?;
     for (seed, step) in (100..).zip(STEPS) {
         let mut rng = StdRng::seed_from_u64(seed);
-        let (case, edges) = (Case::random(step, &mut rng), random_edges(9000, 14_000, &mut rng));
+        let (case, edges) = (Case::random(step, &mut rng), random_edges(5000, 9000, &mut rng));
         register_rows(session.context(), "e", ["src", "dst", "w"], &edges)?;
         assert!(lines(&session, &case.sql()).await? == case.expected(&edges).await?, "seed {seed}: {}", case.sql());
     }

@@ -7,7 +7,9 @@ use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result, plan_datafusion_err, plan_err};
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
-use datafusion::logical_expr::{EmptyRelation, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::logical_expr::{EmptyRelation, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Volatility};
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 
 use super::fit::coerced;
 use crate::dataflow::compile::takes_any_order;
@@ -98,7 +100,7 @@ fn target(state: &str, aggregate: &Expr) -> Result<String> {
     }
 }
 
-/// The bare aggregate, with its arguments cast to what it takes.
+/// The bare aggregate, with its arguments ready to run.
 fn typed(state: &str, aggregate: Expr, schema: &Arc<DFSchema>) -> Result<Expr> {
     let bare = |expr: Expr| {
         let unaliased = expr.transform_up(|expr| Ok(Transformed::yes(expr.unalias())));
@@ -113,5 +115,16 @@ fn typed(state: &str, aggregate: Expr, schema: &Arc<DFSchema>) -> Result<Expr> {
     }
     let rows = LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: false, schema: schema.clone() });
     let plan = LogicalPlanBuilder::from(rows).aggregate(Vec::<Expr>::new(), [aggregate])?.build()?;
-    bare(coerced(&plan)?.expressions().swap_remove(0))
+    // Some functions, such as `coalesce`, run only as what they simplify to.
+    let simplifier = ExprSimplifier::new(SimplifyContext::builder().with_schema(schema.clone()).build());
+    let aggregate = bare(coerced(&plan)?.expressions().swap_remove(0))?;
+    let aggregate = aggregate.map_children(|argument| simplifier.simplify(argument).map(Transformed::yes))?.data;
+    let is_stable =
+        |expr: &Expr| matches!(expr, Expr::ScalarFunction(it) if it.func.signature().volatility == Volatility::Stable);
+    if aggregate.exists(|expr| Ok(is_stable(expr)))? {
+        return plan_err!(
+            "{aggregate} in the key of {state} depends on the statement's time: compute its argument in the step"
+        );
+    }
+    Ok(aggregate)
 }
