@@ -15,8 +15,8 @@ use super::planner::Request;
 use crate::sql::{quote_bytes, where_clause};
 use crate::types::{Column, Cursor, Decoder, Fault, MALFORMED, Scalar};
 
-/// At most 291 rows fit on a page of 8 KB, so a run stays in the processor's cache.
-pub(super) const PAGES_PER_RUN: u64 = 32;
+/// About 64 KB. Longer runs are no faster, and need larger buffers on both sides.
+pub(super) const PAGES_PER_RUN: u64 = 8;
 /// These two keep a run to a few megabytes, whatever is NULL, compressed or stored out of line.
 const MAX_COLUMNS: usize = 32;
 const MAX_TEXT_BYTES: usize = 512;

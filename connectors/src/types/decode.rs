@@ -110,12 +110,10 @@ fn write_uuid(uuid: [u8; 16], out: &mut Vec<u8>) {
 
 /// Takes a full buffer, and leaves room for a next batch like it.
 fn take_buffer<T>(buffer: &mut Vec<T>) -> Vec<T> {
-    let length = buffer.len();
-    let mut full = mem::replace(buffer, Vec::with_capacity(length));
-    // Operators that keep a batch are charged for its capacity.
-    if full.capacity() > length + length / 4 {
-        full.shrink_to_fit();
-    }
+    // Allocators keep pages for every size that they are asked for, so ask for few sizes.
+    let capacity = buffer.len().next_power_of_two();
+    let mut full = mem::replace(buffer, Vec::with_capacity(capacity));
+    full.shrink_to(capacity);
     full
 }
 
