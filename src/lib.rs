@@ -28,6 +28,10 @@ mod session;
 mod sql;
 mod system;
 
+#[cfg(doctest)]
+#[doc = include_str!("../docs/rust.md")]
+struct RustManual;
+
 pub use cairnflow_ops::als;
 pub use models::{CallArguments, ModelFunction, ModelType, NewModel};
 pub use session::{Session, SessionBuilder};

@@ -25,6 +25,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// How long the end of the process waits for interrupted runs to record that.
 const SETTLING_TIME: Duration = Duration::from_secs(5);
+/// Planning recurses as deep as a statement is. Only the part that is used takes memory.
+const STACK_BYTES: usize = 128 << 20;
 
 fn main() -> ExitCode {
     let arguments = Arguments::read();
@@ -33,7 +35,12 @@ fn main() -> ExitCode {
     }
     let threads =
         arguments.threads.or_else(|| std::thread::available_parallelism().ok()).map_or(1, |threads| threads.get());
-    let runtime = match tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build() {
+    let runtime = match tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(threads)
+        .thread_stack_size(STACK_BYTES)
+        .enable_all()
+        .build()
+    {
         Ok(runtime) => runtime,
         Err(error) => return Failure::from(error).report(),
     };

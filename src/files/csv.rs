@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use cairnflow_stores::redact;
-use datafusion::arrow::array::{Array, AsArray, Int64Array, RecordBatch};
+use datafusion::arrow::array::{Array, AsArray, Int64Array};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider, TableProviderFactory};
 use datafusion::common::{Column, Result, exec_datafusion_err, internal_datafusion_err};
@@ -54,8 +54,11 @@ pub(super) async fn keep_ids_apart(
     let Some(format) = listing.options().format.downcast_ref::<CsvFormat>() else { return Ok(table) };
     let schema = table.schema();
     let in_files = &schema.fields()[..schema.fields().len() - listing.options().table_partition_cols.len()];
-    let is_integer = |place: usize| in_files.get(place).is_some_and(|field| field.data_type() == &DataType::Int64);
-    if !(0..in_files.len()).any(is_integer) {
+    // Integers with a space after each comma are inferred as text.
+    let is_doubtful = |place: usize| {
+        in_files.get(place).is_some_and(|field| matches!(field.data_type(), DataType::Int64 | DataType::Utf8))
+    };
+    if !(0..in_files.len()).any(is_doubtful) {
         return Ok(table);
     }
 
@@ -67,7 +70,7 @@ pub(super) async fn keep_ids_apart(
         let config = ListingTableConfig::new_with_multi_paths(listing.table_paths().clone());
         ListingTable::try_new(config.with_listing_options(listing.options().clone()).with_schema(schema)).map(Arc::new)
     };
-    let as_text = retyped(&|place| is_integer(place).then_some(DataType::Utf8View))?;
+    let as_text = retyped(&|place| is_doubtful(place).then_some(DataType::Utf8View))?;
     let scan = LogicalPlanBuilder::scan(
         datafusion::common::TableReference::bare(redact(name)),
         provider_as_source(as_text),
@@ -77,30 +80,33 @@ pub(super) async fn keep_ids_apart(
     // One partition, so that the sample is the rows that inference saw.
     let mut sampler = state.clone();
     sampler.config_mut().options_mut().execution.target_partitions = 1;
-    let integers: Vec<usize> = (0..in_files.len()).filter(|&place| is_integer(place)).collect();
+    let doubtful: Vec<usize> = (0..in_files.len()).filter(|&place| is_doubtful(place)).collect();
     let sample = scan
         .clone()
-        .select(integers.clone())?
+        .select(doubtful.clone())?
         .limit(0, Some(format.options().schema_infer_max_rec.unwrap_or(SAMPLE_ROWS)))?;
     let sample = DataFrame::new(sampler, sample.build()?).collect().await?;
-    let stays_text = |place: usize| {
-        let is_inexact = |batch: &RecordBatch, column| {
-            batch.column(column).as_string_view().iter().flatten().any(|text| exact_integer(text).is_none())
-        };
-        integers.binary_search(&place).is_ok_and(|column| sample.iter().any(|batch| is_inexact(batch, column)))
+    let is_integer = |place: usize| {
+        doubtful.binary_search(&place).is_ok_and(|column| {
+            let mut texts =
+                sample.iter().flat_map(|batch| batch.column(column).as_string_view().iter().flatten()).peekable();
+            texts.peek().is_some() && texts.all(|text| exact_integer(text).is_some())
+        })
     };
 
     let columns = scan.schema().columns().into_iter().enumerate().map(|(place, column)| match column.name.clone() {
-        name if stays_text(place) => cast(Expr::Column(column), DataType::Utf8).alias(name),
         name if is_integer(place) => to_integer(column).alias(name),
+        name if is_doubtful(place) => cast(Expr::Column(column), DataType::Utf8).alias(name),
         _ => Expr::Column(column),
     });
     let view = ViewTable::new(scan.clone().project(columns)?.build()?, table.get_table_definition().map(str::to_owned));
-    Ok(Arc::new(GuardedCsv { view, files: retyped(&|place| stays_text(place).then_some(DataType::Utf8))? }))
+    let files = retyped(&|place| Some(view.schema().field(place).data_type().clone()))?;
+    Ok(Arc::new(GuardedCsv { view, files }))
 }
 
-/// The integer, if writing it gives `text` again.
+/// The integer, if writing it gives `text` again, apart from padding.
 fn exact_integer(text: &str) -> Option<i64> {
+    let text = text.trim_ascii();
     text.parse().ok().filter(|_| matches!(text.as_bytes(), [b'0'] | [b'1'..=b'9', ..] | [b'-', b'1'..=b'9', ..]))
 }
 

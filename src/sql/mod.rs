@@ -1,6 +1,7 @@
 //! Cairnflow's SQL. Statements are handled as tokens, never as text, so a string stays a string.
 
 mod calls;
+mod depth;
 mod parse;
 mod recursion;
 mod statements;
@@ -49,6 +50,7 @@ impl<'a> Execution<'a> {
         async move {
             let mut state = session.context().state();
             let (tokens, text) = text::tokenize(statement, dialect(&state)?.as_ref(), parameters)?;
+            depth::check(&tokens)?;
             state.config_mut().set_extension(Arc::new(Provenance { sql: Some(redact(&text)), resume }));
             Self { session, state }.carry_out(parse::parse(tokens)?).await
         }

@@ -45,6 +45,22 @@ fn scripts_run_in_order_until_the_first_failure() {
 }
 
 #[test]
+fn a_long_chain_of_operators_is_answered_or_refused_and_a_long_list_is_answered() {
+    let cli = Cli::new();
+    let run = |sql: String| {
+        std::fs::write(cli.folder.path().join("long.sql"), sql).unwrap();
+        let output = cli.output(&["--format", "csv", "-f", "long.sql"]);
+        (output.status.code(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    };
+    assert_eq!(run(format!("SELECT {}1 AS n", "1 + ".repeat(990))), (Some(0), "n\n991\n".to_owned()));
+    assert_eq!(run(format!("SELECT 7 IN ({}7) AS found", "-1, ".repeat(3000))), (Some(0), "found\ntrue\n".to_owned()));
+    for link in [" + 1", " OR true", " UNION SELECT 1", "::INT", "[1]", " IS NULL"] {
+        let (status, message) = run(format!("SELECT 1{}", link.repeat(50_000)));
+        assert!(status == Some(1) && message.contains("more than 1000 operators"), "{link}: {message}");
+    }
+}
+
+#[test]
 fn a_pipe_is_answered_statement_by_statement_and_results_stream() {
     let cli = Cli::new();
     let mut running =

@@ -74,6 +74,12 @@ impl Factors {
         RowsMut { rank: self.rank, lines: &mut self.lines, intercepts: &mut self.intercepts }
     }
 
+    /// Adds `amount` to the first factor of every row.
+    pub fn add_to_first_factor(&mut self, amount: f32) {
+        let width = self.width();
+        self.lines.iter_mut().step_by(width).for_each(|line| line.0[0] += amount);
+    }
+
     /// Multiplies every factor by `factors`, and every intercept by `intercepts`.
     pub fn scale(&mut self, factors: f32, intercepts: f32) {
         floats_mut(&mut self.lines)

@@ -16,7 +16,7 @@ use super::spill::{Extent, Spiller};
 
 /// Batches stay in memory only while the pool is emptier than this, which leaves room for the
 /// operators that feed the loop and for batches in use.
-const FULLEST_POOL: f64 = 0.6;
+const FULLEST_POOL: f64 = 0.5;
 
 /// Keeps batches in memory or on disk, and makes room for what cannot spill. Cheap to clone.
 #[derive(Clone)]
@@ -77,9 +77,7 @@ impl Shelf {
     pub(crate) fn keep_within(&self, batch: RecordBatch, fullest: f64) -> Result<Shelved> {
         let batch = without_unused_text(batch)?;
         let (rows, bytes) = (batch.num_rows(), batch_bytes(&batch));
-        let has_room =
-            self.limit().is_none_or(|limit| (self.0.pool.reserved() + bytes) as f64 <= limit as f64 * fullest);
-        let Some(charge) = has_room.then(|| self.try_reserve(bytes)).flatten() else {
+        let Some(charge) = self.reserve_within(bytes, fullest) else {
             return Ok(Shelved { place: Arc::new(Mutex::new(self.spill(&batch, bytes)?)), rows, bytes });
         };
 
@@ -92,6 +90,16 @@ impl Shelf {
         }
         in_memory.push(Arc::downgrade(&place));
         Ok(Shelved { place, rows, bytes })
+    }
+
+    /// Reserves memory for something that can do without, if that leaves the pool roomy.
+    pub(crate) fn reserve_if_spare(&self, bytes: usize) -> Option<MemoryReservation> {
+        self.reserve_within(bytes, FULLEST_POOL)
+    }
+
+    fn reserve_within(&self, bytes: usize, fullest: f64) -> Option<MemoryReservation> {
+        let is_roomy = |limit: usize| (self.0.pool.reserved() + bytes) as f64 <= limit as f64 * fullest;
+        self.limit().is_none_or(is_roomy).then(|| self.try_reserve(bytes)).flatten()
     }
 
     /// Reserves memory if it is free now.

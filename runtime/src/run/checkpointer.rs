@@ -57,7 +57,7 @@ impl Checkpointer {
         let inputs = inputs.filter(|inputs| self.interval.is_some() || self.has_earned(inputs));
 
         // The next rounds copy what they change. Without room for that, they wait instead.
-        let room_for_copies = self.shelf.try_reserve(total_bytes(&states));
+        let room_for_copies = self.shelf.reserve_if_spare(total_bytes(&states));
         let must_wait = room_for_copies.is_none();
         let (journal, metrics) = (self.journal.clone(), self.metrics.clone());
         let write = async move {

@@ -128,6 +128,18 @@ impl Models {
         Ok(ModelFolder::new(&model.name)?.data(model.id))
     }
 
+    /// Fails if the store refuses to write this model, which is better known before training than after.
+    /// A failure that may pass is let go.
+    pub async fn check_writable(&self, name: &str) -> Result<()> {
+        let probe = ModelFolder::new(name)?.file(RunId::generate(), &layout::part_name("probe", 0));
+        let written = self.objects.put(&probe, Bytes::new().into()).await.map_err(Error::from);
+        self.objects.delete(&probe).await.ok();
+        match written {
+            Err(refusal @ Error::Invalid(_)) => Err(refusal),
+            _ => Ok(()),
+        }
+    }
+
     /// Begins a new version, which nobody sees until it is published.
     pub fn draft(&self, name: &str) -> Result<ModelDraft> {
         Ok(ModelDraft::new(Self { retry: self.retry.patiently(), ..self.clone() }, ModelFolder::new(name)?))

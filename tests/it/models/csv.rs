@@ -28,6 +28,7 @@ async fn the_usual_variations_give_the_same_model() {
         ("spaced.csv", header(" user, item , rating")),
         ("UPPER.CSV", header("USER,Item,Rating")),
         ("blank.csv", clean.replacen("\n1,", "\n\n,,\n1,", 1) + "\n,,\n"),
+        ("padded.csv", clean.replace(',', ", ")),
         ("tabs.tsv", clean.replace(',', "\t")),
     ];
     for (name, text) in variants {

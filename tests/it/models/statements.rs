@@ -92,6 +92,15 @@ async fn a_model_is_plain_parquet_inside_the_store_whatever_its_name() {
 }
 
 #[tokio::test]
+async fn a_store_that_cannot_be_written_is_found_out_before_training() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("models"), "a file in the folder's place").unwrap();
+    let db = with_ratings(Db::on(Store::open(folder.path().to_str().unwrap()).unwrap()));
+    db.on_round(|_| panic!("training began"));
+    db.assert_fails(&create("m", "seed = 0", "SELECT * FROM ratings"), &["the store refused"]).await;
+}
+
+#[tokio::test]
 async fn assert_passes_only_what_is_true() {
     let db = Db::new();
     db.run("ASSERT (SELECT CAST(1 AS INT)) < 2; ASSERT true AS 'fine'").await;

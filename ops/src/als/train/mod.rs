@@ -155,6 +155,7 @@ impl LoopBody for AlsLoop {
 
     async fn prepare(&self, mut inputs: Vec<Input>, context: &LoopContext) -> Result<Box<dyn Rounds>> {
         let Some(input) = inputs.pop() else { return internal_err!("ALS has one input") };
+        context.environment().store().models().check_writable(&self.training.name).await.map_err(external)?;
         let table = input.read(context).await?;
         let ratings = context
             .parallel(|| ratings::Ratings::block(table, &self.training.options, &Workspace::of_loop(context)))?;

@@ -11,9 +11,6 @@ use crate::als::{AlsOptions, FeedbackType, SolverChoice};
 /// Default ridges, flat and for each rating, for explicit ratings whose standard deviation is 1.
 const RIDGE_WITH_INTERCEPTS: (f64, f64) = (8.0, 0.03);
 const RIDGE_WITHOUT_INTERCEPTS: (f64, f64) = (0.0, 0.14);
-/// The default confidence of an implicit rating of average size, less 1, and the default ridges.
-const CONFIDENCE: f64 = 10.0;
-const IMPLICIT_RIDGE: (f64, f64) = (10.0, 0.0);
 
 /// What the defaults know of the data.
 #[derive(Clone, Copy, Debug)]
@@ -21,7 +18,10 @@ pub(super) struct Scale {
     mean: f64,
     deviation: f64,
     mean_size: f64,
+    /// The share of all pairs that are rated.
     density: f64,
+    /// The geometric mean of the ratings for each user and for each item.
+    degree: f64,
 }
 
 impl Scale {
@@ -39,7 +39,29 @@ impl Scale {
             return exec_err!("the ratings of one user and item add up to more than 3e38: scale them down");
         }
         let deviation = (square - offset * offset).max(0.0).sqrt();
-        Ok(Self { mean: origin + offset, deviation, mean_size, density: count / users as f64 / items as f64 })
+        let pairs = users as f64 * items as f64;
+        Ok(Self { mean: origin + offset, deviation, mean_size, density: count / pairs, degree: count / pairs.sqrt() })
+    }
+
+    /// A first user's row: what all share in the first dimension, and the length of the random part.
+    /// Without intercepts the factors must carry the mean, which from random rows takes many rounds.
+    pub(super) fn first_row(&self, settings: &Settings) -> (f32, f32) {
+        match (settings.feedback_type, settings.global_intercept) {
+            (FeedbackType::Explicit, None) => {
+                (self.mean.abs() as f32 / settings.unit, (self.deviation as f32 / settings.unit).max(0.1))
+            }
+            _ => (0.0, 1.0),
+        }
+    }
+
+    /// The default `wals_alpha * abs(r)` of an average rating. Sparser data has more unrated pairs to outweigh.
+    fn default_confidence(&self) -> f64 {
+        (0.7 / self.density.sqrt()).clamp(2.0, 40.0)
+    }
+
+    /// A ridge past about `(1 + confidence) * degree` makes every factor 0, which only tiny data comes near.
+    fn default_implicit_ridge(&self, confidence: f64) -> f64 {
+        (1.0 + confidence) * (0.2 * self.degree).min(3.0)
     }
 }
 
@@ -61,9 +83,9 @@ pub(in crate::als) struct Settings {
 impl Settings {
     pub(super) fn new(options: &AlsOptions, trial: TrialOptions, scale: Scale) -> Self {
         let usable = |size: f64| if size > 1e-30 { size } else { 1.0 };
-        let _ = scale.density;
+        let wals_alpha = trial.wals_alpha.unwrap_or(scale.default_confidence() / usable(scale.mean_size));
         let (unit, (flat, per_rating), ridge_unit) = match (options.is_implicit(), options.has_intercepts()) {
-            (true, _) => (1.0, IMPLICIT_RIDGE, 1.0),
+            (true, _) => (1.0, (scale.default_implicit_ridge(wals_alpha * scale.mean_size), 0.0), 1.0),
             (false, true) => (scale.deviation, RIDGE_WITH_INTERCEPTS, usable(scale.deviation)),
             (false, false) => (scale.deviation.hypot(scale.mean), RIDGE_WITHOUT_INTERCEPTS, scale.deviation),
         };
@@ -76,7 +98,7 @@ impl Settings {
             num_factors: trial.num_factors,
             l2_reg,
             reg_param,
-            wals_alpha: options.is_implicit().then(|| trial.wals_alpha.unwrap_or(CONFIDENCE / usable(scale.mean_size))),
+            wals_alpha: options.is_implicit().then_some(wals_alpha),
             nonnegative: options.nonnegative,
             global_intercept: options.has_intercepts().then_some(scale.mean as f32),
             unit: usable(unit) as f32,

@@ -19,8 +19,7 @@ use crate::als::model::{ITEMS, USERS};
 pub(super) const NAMES: [&str; 5] = ["history", "users", "items", "best_users", "best_items"];
 
 const BATCH_FLOATS: usize = 1 << 18;
-/// The length of a first row. In a warm start a new row is short, so that it barely pulls on known ones.
-const COLD_LENGTH: f32 = 1.0;
+/// In a warm start a new row is short, so that it barely pulls on known ones.
 const WARM_LENGTH: f32 = 0.01;
 
 /// Shared with any checkpoint under way, and copied on write.
@@ -33,8 +32,10 @@ pub(super) struct FactorPair {
 impl FactorPair {
     /// Items are solved first, so only the users need be random.
     pub(super) fn random(ratings: &Ratings, settings: &Settings, seed: i64, is_warm: bool) -> Self {
-        let (rank, length) = (settings.num_factors, if is_warm { WARM_LENGTH } else { COLD_LENGTH });
-        let users = Factors::random(ratings.users.ids.len(), rank, seed as u64, length, settings.nonnegative);
+        let (rank, (shared, length)) =
+            (settings.num_factors, if is_warm { (0.0, WARM_LENGTH) } else { ratings.scale.first_row(settings) });
+        let mut users = Factors::random(ratings.users.ids.len(), rank, seed as u64, length, settings.nonnegative);
+        users.add_to_first_factor(shared);
         Self { users: Arc::new(users), items: Arc::new(Factors::zeros(ratings.items.ids.len(), rank)) }
     }
 
