@@ -39,6 +39,6 @@ async fn main() -> Result<()> {
     let session = Session::builder().store(Store::in_memory()).build()?;
     let blobs = "SELECT value AS id, 10 * (value % 3) + sin(value) AS x, 5 * (value % 3 % 2) + cos(7 * value) AS y
                  FROM range(3000)";
-    let seeds = "SELECT value AS centre, 4.0 * value AS cx, 1.0 AS cy FROM range(3)";
+    let seeds = "SELECT value AS centre, 7.0 * value AS cx, 1.0 AS cy FROM range(3)";
     k_means(session.sql(blobs).await?, session.sql(seeds).await?)?.sort_by(vec![col("centre")])?.show().await
 }
