@@ -47,8 +47,8 @@ def run_peer_script(*arguments: object) -> dict[str, Any]:
     return json.loads(output.splitlines()[-1])
 
 
-def quality(result: dict[str, Any]) -> dict[str, float]:
-    return {name: result[name] for name in ("recall@20", "rmse") if name in result}
+def extras(result: dict[str, Any]) -> dict[str, float]:
+    return {name: result[name] for name in ("recall@20", "rmse", "recommend_s") if name in result}
 
 
 def run_cairnflow(args: argparse.Namespace) -> dict[str, float]:
@@ -58,16 +58,20 @@ def run_cairnflow(args: argparse.Namespace) -> dict[str, float]:
         options = f"model_type = 'matrix_factorization', {options}, {OPTIONS[args.mode]}"
         train = f"CREATE MODEL m OPTIONS ({options}) AS SELECT {COLUMNS[args.mode]} FROM $data"
         seconds, peak_mb, _ = measure([*command, "-c", train])
+        figures = {"seconds": seconds, "peak_mb": float(peak_mb)}
+        if args.recommend:
+            figures["recommend_s"] = measure([*command, "-c", "SELECT sum(score) FROM ML.RECOMMEND(MODEL m)"])[0]
         for side in ("user", "item"):
             export = f"COPY (SELECT * FROM ML.{side}_FACTORS(MODEL m)) TO $out OPTIONS (compression 'uncompressed')"
             measure([*command, "-p", f"out={folder}/{side}s.parquet", "-c", export])
         scored = run_peer_script("score", args.mode, args.data, "--factors", folder)
-    return {"seconds": seconds, "peak_mb": peak_mb, **quality(scored)}
+    return figures | extras(scored)
 
 
 def run_peer(name: str, args: argparse.Namespace) -> dict[str, float]:
-    result = run_peer_script(name, args.mode, args.data, "--rank", args.rank, "--iterations", args.iterations)
-    return {"seconds": result["load_s"] + result["fit_s"], "peak_mb": result["python_peak_mb"], **quality(result)}
+    flags = ["--rank", args.rank, "--iterations", args.iterations, *(["--recommend"] if args.recommend else [])]
+    result = run_peer_script(name, args.mode, args.data, *flags)
+    return {"seconds": result["load_s"] + result["fit_s"], "peak_mb": result["python_peak_mb"], **extras(result)}
 
 
 def main() -> None:
@@ -80,6 +84,7 @@ def main() -> None:
     parser.add_argument("--iterations", type=int, default=10)
     parser.add_argument("--solver", choices=["auto", "exact"], default="auto")
     parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--recommend", action="store_true", help="also time everyone's top 10, beside `implicit`")
     args = parser.parse_args()
 
     results: dict[str, list[dict[str, float]]] = {side: [] for side in ["cairnflow", *args.peers]}

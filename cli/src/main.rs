@@ -9,7 +9,6 @@ mod shell;
 use std::io::IsTerminal;
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::time::Duration;
 
 use cairnflow::Session;
 use cairnflow::runtime::external;
@@ -23,8 +22,6 @@ use runner::{Failure, Runner};
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// How long the end of the process waits for interrupted runs to record that.
-const SETTLING_TIME: Duration = Duration::from_secs(5);
 /// Planning recurses as deep as a statement is. Only the part that is used takes memory.
 const STACK_BYTES: usize = 128 << 20;
 
@@ -70,7 +67,7 @@ async fn run(arguments: Arguments, threads: usize) -> Result<(), Failure> {
     } else {
         runner::interruptible(runner.run_standard_input()).await
     };
-    tokio::time::timeout(SETTLING_TIME, session.settle()).await.ok();
+    runner::settle(&session).await;
     reporter.clear();
     outcome
 }

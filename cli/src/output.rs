@@ -12,6 +12,7 @@ use datafusion::arrow::{csv, json};
 use datafusion::common::DataFusionError;
 use datafusion::execution::SendableRecordBatchStream;
 use futures::TryStreamExt;
+use tokio::sync::mpsc;
 use unicode_width::UnicodeWidthStr;
 
 use crate::runner::Failure;
@@ -31,13 +32,29 @@ pub(crate) enum Format {
 
 pub(crate) async fn print(mut rows: SendableRecordBatchStream, format: Format) -> Result<(), Failure> {
     let schema = rows.schema();
-    // A statement that only defines something has no columns, and prints nothing.
-    let mut printer =
-        (!schema.fields().is_empty()).then(|| Printer { format, has_begun: false, table: Table::new(&schema) });
-    while let Some(batch) = rows.try_next().await? {
-        printer.as_mut().map_or(Ok(()), |printer| printer.print(&batch, false))?;
+    if schema.fields().is_empty() {
+        // A statement that only defines something prints nothing.
+        return Ok(rows.try_for_each(|_| async { Ok(()) }).await?);
     }
-    printer.map_or(Ok(()), |mut printer| printer.print(&RecordBatch::new_empty(schema), true))
+
+    // A slow reader blocks a thread that has nothing else to do. Each batch comes with whether it is the last.
+    let (sender, mut receiver) = mpsc::channel::<(RecordBatch, bool)>(1);
+    let mut printer = Printer { format, has_begun: false, table: Table::new(&schema) };
+    let printing = tokio::task::spawn_blocking(move || {
+        std::iter::from_fn(|| receiver.blocking_recv()).try_for_each(|(batch, is_last)| printer.print(&batch, is_last))
+    });
+    let reading = async move {
+        while let Ok(room) = sender.reserve().await {
+            let Some(batch) = rows.try_next().await? else {
+                room.send((RecordBatch::new_empty(schema), true));
+                break;
+            };
+            room.send((batch, false));
+        }
+        Ok::<_, Failure>(())
+    };
+    let read = reading.await;
+    printing.await.map_err(|panic| Failure::Error(panic.to_string()))?.and(read)
 }
 
 struct Printer {
@@ -48,12 +65,10 @@ struct Printer {
 
 impl Printer {
     fn print(&mut self, batch: &RecordBatch, is_last: bool) -> Result<(), Failure> {
-        tokio::task::block_in_place(|| {
-            let mut text = Vec::new();
-            self.render(batch, is_last, &mut text).map_err(DataFusionError::from)?;
-            let mut output = std::io::stdout().lock();
-            Ok(output.write_all(&text).and_then(|()| output.flush())?)
-        })
+        let mut text = Vec::new();
+        self.render(batch, is_last, &mut text).map_err(DataFusionError::from)?;
+        let mut output = std::io::stdout().lock();
+        Ok(output.write_all(&text).and_then(|()| output.flush())?)
     }
 
     fn render(&mut self, batch: &RecordBatch, is_last: bool, text: &mut Vec<u8>) -> Result<(), ArrowError> {

@@ -2,6 +2,7 @@
 
 use std::io::ErrorKind;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use cairnflow::stores::redact;
 use cairnflow::{Parameters, Session, split_statements};
@@ -11,6 +12,8 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::arguments::Script;
 use crate::output::{self, Format};
+
+const SETTLING_TIME: Duration = Duration::from_secs(5);
 
 /// Why statements stopped before their end.
 pub(crate) enum Failure {
@@ -66,6 +69,11 @@ pub(crate) async fn interruptible(
         _ = tokio::signal::ctrl_c() => Err(Failure::Interrupted),
         outcome = async { SpawnedTask::spawn(work).await } => outcome.unwrap_or_else(|panic| Err(Failure::Error(panic.to_string()))),
     }
+}
+
+/// Gives interrupted runs a little time to record that, and to take their progress bars down.
+pub(crate) async fn settle(session: &Session) {
+    tokio::time::timeout(SETTLING_TIME, session.settle()).await.ok();
 }
 
 #[derive(Clone)]

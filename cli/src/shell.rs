@@ -4,7 +4,7 @@ use cairnflow::split_statements;
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
 
-use crate::runner::{Failure, Runner, interruptible};
+use crate::runner::{Failure, Runner, interruptible, settle};
 
 const HELP: &str = "\
 End a statement with a semicolon. Ctrl-C stops one, and Ctrl-D or \\q leaves.
@@ -35,9 +35,10 @@ pub(crate) async fn run(runner: Runner) -> Result<(), Failure> {
         }
 
         if split_statements(&pending).1.is_empty() {
-            let (script, runner) = (std::mem::take(&mut pending), runner.clone());
+            let (script, running) = (std::mem::take(&mut pending), runner.clone());
             editor.add_history_entry(script.trim()).ok();
-            if let Err(failure) = interruptible(async move { runner.run_script(&script).await }).await {
+            if let Err(failure) = interruptible(async move { running.run_script(&script).await }).await {
+                settle(&runner.session).await;
                 failure.report();
             }
         }

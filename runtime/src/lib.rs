@@ -23,6 +23,6 @@ pub use context::LoopContext;
 pub use environment::{Environment, SourceNamer, Statement, external};
 pub use input::{Digest, Input};
 pub use memory::{Shelf, Shelved, Table, ipc};
-pub use operator::{LoopExec, LoopNode, LoopPlanner, loop_plan};
+pub use operator::{LoopExec, LoopNode, LoopPlanner, fenced, loop_plan, unfenced};
 pub use options::LoopOptions;
 pub use progress::{Observer, Phase, Progress};

@@ -15,7 +15,7 @@ use datafusion::common::{Column, Result, exec_datafusion_err, internal_datafusio
 use datafusion::dataframe::DataFrame;
 use datafusion::datasource::file_format::csv::CsvFormat;
 use datafusion::datasource::listing::{ListingTable, ListingTableConfig};
-use datafusion::datasource::listing_table_factory::ListingTableFactory;
+use datafusion::datasource::provider::DefaultTableFactory;
 use datafusion::datasource::{ViewTable, provider_as_source};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::dml::InsertOp;
@@ -34,7 +34,7 @@ pub(crate) struct CsvFactory;
 #[async_trait]
 impl TableProviderFactory for CsvFactory {
     async fn create(&self, session: &dyn Session, command: &CreateExternalTable) -> Result<Arc<dyn TableProvider>> {
-        let table = ListingTableFactory::new().create(session, command).await?;
+        let table = DefaultTableFactory::new().create(session, command).await?;
         let state = session.as_any().downcast_ref().ok_or_else(|| internal_datafusion_err!("not a SessionState"))?;
         if command.schema.fields().is_empty() {
             keep_ids_apart(table, state, command.name.table()).await

@@ -113,10 +113,13 @@ impl SessionBuilder {
         let mut planners = self.planners;
         planners.extend([Arc::new(LoopPlanner) as _, Arc::new(CallPlanner) as _]);
         let planner = Planner { planners, fallback: state.query_planner().clone() };
+        let mut rules = state.optimizers().to_vec();
+        let filter_rule = rules.iter().position(|rule| rule.name() == "push_down_filter");
+        rules.insert(filter_rule.map_or(rules.len(), |place| place + 1), Arc::new(PushFilterIntoCall));
         *context.state_ref().write() = SessionStateBuilder::new_from_existing(state)
             .with_session_id(context.session_id())
             .with_runtime_env(runtime.build_arc()?)
-            .with_optimizer_rule(Arc::new(PushFilterIntoCall))
+            .with_optimizer_rules(rules)
             .with_query_planner(Arc::new(DataflowPlanner(Arc::new(planner))))
             .build();
 

@@ -17,6 +17,7 @@ use datafusion::logical_expr::{DdlStatement, LogicalPlan};
 use datafusion::prelude::{DataFrame, SessionContext};
 use datafusion::sql::parser::DFParserBuilder;
 use datafusion::sql::sqlparser::dialect::{Dialect, dialect_from_str};
+use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -27,7 +28,7 @@ use crate::{Session, files};
 
 pub(crate) async fn execute(session: &Session, statement: &str, parameters: &Parameters) -> Result<DataFrame> {
     Execution::run(session, statement, parameters, None).await.map_err(|error| {
-        // A parser's error quotes the statement, which may hold a URL with a password.
+        // An error may quote a URL with a password.
         let (message, safe) = (error.strip_backtrace(), redact(&error.strip_backtrace()));
         if safe == message { error } else { DataFusionError::Plan(safe) }
     })
@@ -52,7 +53,8 @@ impl<'a> Execution<'a> {
             let (tokens, text) = text::tokenize(statement, dialect(&state)?.as_ref(), parameters)?;
             depth::check(&tokens)?;
             state.config_mut().set_extension(Arc::new(Provenance { sql: Some(redact(&text)), resume }));
-            Self { session, state }.carry_out(parse::parse(tokens)?).await
+            let outcome = async { Self { session, state }.carry_out(parse::parse(tokens.clone())?).await }.await;
+            outcome.map_err(|error| without_strings(error, &tokens))
         }
         .boxed()
     }
@@ -93,6 +95,16 @@ impl<'a> Execution<'a> {
             plan => Ok(DataFrame::new(self.state, plan)),
         }
     }
+}
+
+/// A syntax error quotes the token that it met, and a misplaced string may be a password.
+fn without_strings(error: DataFusionError, tokens: &[TokenWithSpan]) -> DataFusionError {
+    let DataFusionError::SQL(syntax, _) = error.find_root() else { return error };
+    let ParserError::ParserError(message) = &**syntax else { return error };
+    let strings =
+        tokens.iter().map(|token| token.token.to_string()).filter(|text| text.len() > 2 && text.ends_with(['\'', '$']));
+    ParserError::ParserError(strings.fold(message.clone(), |message, string| message.replace(&string, "a string")))
+        .into()
 }
 
 fn dialect(state: &SessionState) -> Result<Box<dyn Dialect>> {

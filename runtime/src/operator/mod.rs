@@ -1,6 +1,7 @@
 //! The loop as DataFusion sees it: a logical node, an execution plan, and the planner between them.
 
 mod exec;
+mod fence;
 mod node;
 pub(crate) mod sources;
 
@@ -16,6 +17,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{ExtensionPlanner, PhysicalPlanner};
 
 pub use exec::LoopExec;
+pub use fence::{fenced, unfenced};
 pub use node::{LoopNode, loop_plan};
 
 use crate::Environment;

@@ -6,9 +6,9 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use datafusion::common::{DFSchemaRef, Result, plan_err};
-use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNodeCore};
+use datafusion::logical_expr::{Expr, LogicalPlan, UserDefinedLogicalNodeCore};
 
-use crate::LoopBody;
+use crate::{LoopBody, fenced};
 
 /// The plan that runs `body` on `inputs`, one for each of its invariants.
 pub fn loop_plan(body: Arc<dyn LoopBody>, inputs: Vec<LogicalPlan>) -> Result<LogicalPlan> {
@@ -17,7 +17,7 @@ pub fn loop_plan(body: Arc<dyn LoopBody>, inputs: Vec<LogicalPlan>) -> Result<Lo
         let (job, invariants) = (&description.job, description.invariants.len());
         return plan_err!("{job} has {invariants} invariants, and was given {} inputs", inputs.len());
     }
-    Ok(LogicalPlan::Extension(Extension { node: Arc::new(LoopNode { body, inputs }) }))
+    fenced(Arc::new(LoopNode { body, inputs }))
 }
 
 /// A loop, whose children are its invariant inputs. Its size does not depend on its rounds.

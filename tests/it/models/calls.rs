@@ -68,9 +68,31 @@ async fn every_form_of_recommend_is_the_brute_force_ranking() {
 async fn a_filter_on_the_user_moves_below_the_ranking_and_no_other_does() {
     let db = trained("seed = 0").await;
     let query = "SELECT * FROM ML.RECOMMEND(MODEL m, candidates => TABLE ratings) r WHERE r.user = 7 AND item % 2 = 0";
-    let plan = db.run(&format!("EXPLAIN {query}")).await[1]["plan"].to_string();
-    let (above, below) = plan.split_once("ModelCallExec").unwrap();
-    assert!(below.contains("user@0 = 7") && !above.contains("= 7") && above.contains("% 2"), "{plan}");
+    for query in [
+        query.to_owned(),
+        query.replace('*', "item"),
+        query.replace('*', "count(*)"),
+        format!("{query} ORDER BY score LIMIT 1"),
+    ] {
+        let plan = db.run(&format!("EXPLAIN {query}")).await[1]["plan"].to_string();
+        let (above, below) = plan.split_once("ModelCallExec").unwrap();
+        assert!(below.contains("user@0 = 7") && !above.contains("= 7") && above.contains("% 2"), "{plan}");
+    }
+    assert!(db.run("SELECT * FROM ML.EVALUATE(MODEL m, TABLE ratings) WHERE random() > 2").await.is_empty());
+    let sampled = "SELECT * FROM ML.RECOMMEND(MODEL m, candidates => TABLE pairs, top_k => 1) WHERE random() < 0.5";
+    assert_eq!(
+        db.value(&format!("SELECT count(*) FROM ({sampled} EXCEPT SELECT * FROM ML.RECOMMEND(MODEL m))")).await,
+        0
+    );
+    assert!(
+        !db.run(&format!("EXPLAIN {sampled}")).await[1]["plan"]
+            .to_string()
+            .split_once("ModelCallExec")
+            .unwrap()
+            .1
+            .contains("random")
+    );
+    assert_eq!(db.value("SELECT count(*) FROM (SELECT * FROM ML.RECOMMEND(MODEL m) LIMIT 15) WHERE user = 1").await, 5);
 
     let mut expected = db.run("SELECT * FROM ML.RECOMMEND(MODEL m)").await;
     expected.retain(|row| row["user"] == 7 && row["item"].as_i64().unwrap() % 2 == 0);

@@ -140,9 +140,13 @@ async fn no_secret_reaches_an_error_or_the_lineage() {
         json!([db.run("SELECT * FROM cairnflow.lineage").await, db.run("SELECT * FROM cairnflow.runs").await])
             .to_string();
     assert!(recorded.contains("127.0.0.1:1/shop") && !recorded.contains("hunter2"));
-    for statement in
-        [format!("CREATE EXTERNAL TABLE t {url}"), format!("ATTACH {url} AS shop"), format!("DROP MODEL m {url}")]
-    {
+    let misplaced = [
+        "ATTACH x 'password=hunter2'",
+        "CREATE EXTERNAL TABLE t STORED AS POSTGRES LOCATION 'x' OPTIONS (user 'b' 'hunter2')",
+    ];
+    let with_url =
+        [format!("CREATE EXTERNAL TABLE t {url}"), format!("ATTACH {url} AS shop"), format!("DROP MODEL m {url}")];
+    for statement in with_url.into_iter().chain(misplaced.map(str::to_owned)) {
         assert!(!db.try_run(&statement).await.unwrap_err().to_string().contains("hunter2"));
     }
 }

@@ -66,7 +66,7 @@ impl Model {
                 Ok(stream::iter([Ok(RecordBatch::try_new(schema, metrics.chain(counts).collect())?)]).boxed())
             }
         })?;
-        Ok(call.on(inputs.into_iter().flatten()))
+        call.on(inputs.into_iter().flatten())
     }
 
     fn test_set(&self, table: Table) -> Result<TestSet> {

@@ -40,6 +40,6 @@ impl Model {
             };
             std::future::ready(Ok(stream::iter((0..rows).step_by(step).map(batch)).boxed()))
         })?;
-        Ok(call.on([]))
+        call.on([])
     }
 }

@@ -52,7 +52,7 @@ impl Model {
                 }
             },
         )?;
-        Ok(call.on(inputs.into_iter().flatten()))
+        call.on(inputs.into_iter().flatten())
     }
 
     /// Returns the job that ranks items for the new users, and the rows of those who have a known item.

@@ -105,7 +105,7 @@ impl Model {
         let call = Call::new(self, "ids", ids.schema(), move |_| {
             std::future::ready(Ok(stream::iter([Ok(ids.clone())]).boxed()))
         })?;
-        Ok(call.on([]))
+        call.on([])
     }
 
     /// An input's users, items and ratings. For implicit feedback the ratings are optional.

@@ -6,6 +6,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use cairnflow_runtime::{fenced, unfenced};
 use cairnflow_stores::Dataset;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
@@ -74,8 +75,8 @@ impl Call {
         Self { is_keyed: true, ..self }
     }
 
-    pub(super) fn on(self, inputs: impl IntoIterator<Item = LogicalPlan>) -> LogicalPlan {
-        CallNode { call: Arc::new(self), inputs: inputs.into_iter().collect() }.into_plan()
+    pub(super) fn on(self, inputs: impl IntoIterator<Item = LogicalPlan>) -> Result<LogicalPlan> {
+        fenced(Arc::new(CallNode { call: Arc::new(self), inputs: inputs.into_iter().collect() }))
     }
 }
 
@@ -112,12 +113,6 @@ pub(super) struct CallNode {
     inputs: Vec<LogicalPlan>,
 }
 
-impl CallNode {
-    fn into_plan(self) -> LogicalPlan {
-        LogicalPlan::Extension(Extension { node: Arc::new(self) })
-    }
-}
-
 impl UserDefinedLogicalNodeCore for CallNode {
     fn name(&self) -> &str {
         "ModelCall"
@@ -149,7 +144,7 @@ impl UserDefinedLogicalNodeCore for CallNode {
 }
 
 /// Moves a filter on the user below `ML.RECOMMEND` and its kin, so that one user costs one user's work.
-/// DataFusion's own rule would apply it to the candidates as well.
+/// DataFusion's own rule would apply it to the candidates as well. This one must run straight after it.
 #[derive(Debug, Default)]
 pub struct PushFilterIntoCall;
 
@@ -164,7 +159,7 @@ impl OptimizerRule for PushFilterIntoCall {
 
     fn rewrite(&self, plan: LogicalPlan, _config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
         if let LogicalPlan::Filter(filter) = &plan
-            && let LogicalPlan::Extension(Extension { node }) = &*filter.input
+            && let Some(LogicalPlan::Extension(Extension { node })) = unfenced(&filter.input)
             && let Some(node) = node.as_any().downcast_ref::<CallNode>().filter(|node| node.call.is_keyed)
         {
             let key = node.call.schema.field(0).name();
@@ -175,7 +170,7 @@ impl OptimizerRule for PushFilterIntoCall {
             if !below.is_empty() {
                 let mut node = node.clone();
                 node.inputs[0] = filtered(node.inputs[0].clone(), below)?;
-                return filtered(node.into_plan(), above).map(Transformed::yes);
+                return filtered(fenced(Arc::new(node))?, above).map(Transformed::yes);
             }
         }
         Ok(Transformed::no(plan))

@@ -43,7 +43,7 @@ impl Model {
                 RankJob { model, asking, ranked, excluded, top_k }.into_batches(rows, inputs.pop(), schema).await
             }
         })?;
-        Ok(call.keyed().on(inputs.into_iter().flatten()))
+        call.keyed().on(inputs.into_iter().flatten())
     }
 
     /// By item, the users who have rated it. Items that are not `wanted` get none.

@@ -50,6 +50,6 @@ impl Model {
                 job.into_batches(rows, inputs.pop(), schema).await
             }
         })?;
-        Ok(call.keyed().on(inputs.into_iter().flatten()))
+        call.keyed().on(inputs.into_iter().flatten())
     }
 }

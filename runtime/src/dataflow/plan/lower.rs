@@ -43,7 +43,7 @@ fn lower_all(plan: &LogicalPlan, options: &ConfigOptions) -> Result<Option<Logic
     }
 
     let lowered = plan.clone().transform_down_with_subqueries(|plan| {
-        let inner = DataflowNode::unfenced(&plan);
+        let inner = crate::unfenced(&plan);
         let Some(node) = DataflowNode::of(inner.unwrap_or(&plan)) else {
             return Ok(inner.cloned().map_or(Transformed::no(plan), Transformed::yes));
         };
@@ -80,7 +80,12 @@ fn lower(node: &DataflowNode, options: &ConfigOptions) -> Result<LogicalPlan> {
         ..LoopDescription::new(format!("loop {}", definition.name), stop, definition.schema.clone())
     };
     let only_scans = hoister.inputs.iter().map(|input| !any_node(input, &holds_rows)).collect();
-    loop_plan(Arc::new(Dataflow { description, definition: definition.clone(), plans, only_scans }), hoister.inputs)
+    let plan = loop_plan(
+        Arc::new(Dataflow { description, definition: definition.clone(), plans, only_scans }),
+        hoister.inputs,
+    )?;
+    // The optimizer has run, so the fence has nothing to keep out.
+    Ok(crate::unfenced(&plan).unwrap_or(&plan).clone())
 }
 
 /// A plan in one line, with each node's inputs in braces.

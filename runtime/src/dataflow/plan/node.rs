@@ -6,14 +6,9 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use datafusion::common::{DFSchemaRef, Result, internal_datafusion_err};
-use datafusion::logical_expr::{
-    Expr, Extension, FetchType, LogicalPlan, LogicalPlanBuilder, SkipType, UserDefinedLogicalNodeCore,
-};
+use datafusion::logical_expr::{Expr, LogicalPlan, UserDefinedLogicalNodeCore};
 
 use super::{Definition, LoopId, Plans};
-
-/// A limit that no table reaches.
-const NO_LIMIT: usize = i64::MAX as usize;
 
 #[derive(Clone, Debug)]
 pub(crate) struct DataflowNode {
@@ -24,20 +19,9 @@ pub(crate) struct DataflowNode {
 }
 
 impl DataflowNode {
-    /// DataFusion pushes a filter that names no column, such as `random() < 0.5`, into every child of
-    /// an extension node, and the node cannot refuse. No filter passes a limit, so one fences the loop.
     pub(crate) fn fenced(definition: Definition, plans: Plans) -> Result<LogicalPlan> {
         let has_placeholders = plans.iter().any(|plan| plan.get_parameter_names().is_ok_and(|names| !names.is_empty()));
-        let node = Arc::new(Self { definition: Arc::new(definition), plans, has_placeholders });
-        LogicalPlanBuilder::from(LogicalPlan::Extension(Extension { node })).limit(0, Some(NO_LIMIT))?.build()
-    }
-
-    /// What lies behind a fence, if `plan` is one.
-    pub(super) fn unfenced(plan: &LogicalPlan) -> Option<&LogicalPlan> {
-        let LogicalPlan::Limit(limit) = plan else { return None };
-        let is_fence = matches!(limit.get_skip_type(), Ok(SkipType::Literal(0)))
-            && matches!(limit.get_fetch_type(), Ok(FetchType::Literal(Some(NO_LIMIT))));
-        is_fence.then_some(&limit.input)
+        crate::fenced(Arc::new(Self { definition: Arc::new(definition), plans, has_placeholders }))
     }
 
     pub(super) fn of(plan: &LogicalPlan) -> Option<&Self> {
