@@ -33,6 +33,7 @@ mod system;
 struct RustManual;
 
 pub use cairnflow_ops::als;
+pub use files::CsvInteger;
 pub use models::{CallArguments, ModelFunction, ModelType, NewModel};
 pub use session::{Session, SessionBuilder};
 pub use sql::{Parameters, split_statements};

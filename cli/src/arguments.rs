@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser};
 use tracing_subscriber::filter::LevelFilter;
 
+use crate::cluster::Server;
 use crate::output::Format;
 
 const MOST_THREADS: usize = 4096;
@@ -14,7 +15,7 @@ const MOST_THREADS: usize = 4096;
 ///
 /// With no -c or -f it is a shell on a terminal, and otherwise reads statements from standard input.
 #[derive(Parser)]
-#[command(name = "cairnflow", version)]
+#[command(name = "cairnflow", version, args_conflicts_with_subcommands = true)]
 pub(crate) struct Arguments {
     /// Run these statements. -c and -f can be repeated, and run in the order given
     #[arg(short = 'c', long, value_name = "SQL", allow_hyphen_values = true)]
@@ -40,6 +41,10 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "N", value_parser = threads)]
     pub(crate) threads: Option<NonZeroUsize>,
 
+    /// Send the work to the cluster with this scheduler. Its executors must be able to see the store
+    #[arg(long, value_name = "df://HOST:PORT")]
+    pub(crate) cluster: Option<String>,
+
     /// How results are printed
     #[arg(long, value_enum, default_value_t = Format::Table)]
     pub(crate) format: Format,
@@ -53,8 +58,11 @@ pub(crate) struct Arguments {
     pub(crate) quiet: bool,
 
     /// Print the log from this level up: error, warn, info or debug
-    #[arg(long, value_name = "LEVEL", env = "CAIRNFLOW_LOG")]
+    #[arg(long, value_name = "LEVEL", env = "CAIRNFLOW_LOG", global = true)]
     pub(crate) log: Option<LevelFilter>,
+
+    #[command(subcommand)]
+    pub(crate) server: Option<Server>,
 
     #[arg(skip)]
     pub(crate) scripts: Vec<Script>,
@@ -87,14 +95,14 @@ fn parameter(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("write it as NAME=VALUE")
 }
 
-fn threads(text: &str) -> Result<NonZeroUsize, String> {
+pub(crate) fn threads(text: &str) -> Result<NonZeroUsize, String> {
     text.parse()
         .ok()
         .filter(|count: &NonZeroUsize| count.get() <= MOST_THREADS)
         .ok_or(format!("give a number from 1 to {MOST_THREADS}"))
 }
 
-fn size(text: &str) -> Result<usize, &'static str> {
+pub(crate) fn size(text: &str) -> Result<usize, &'static str> {
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let unit = unit.to_uppercase();
     let power =

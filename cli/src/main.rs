@@ -1,6 +1,7 @@
 //! The `cairnflow` command.
 
 mod arguments;
+mod cluster;
 mod output;
 mod progress;
 mod runner;
@@ -14,6 +15,7 @@ use cairnflow::Session;
 use cairnflow::runtime::external;
 use cairnflow::stores::{OpenLineage, Store};
 use datafusion::common::Result;
+use tracing_subscriber::filter::LevelFilter;
 
 use arguments::Arguments;
 use progress::Reporter;
@@ -27,7 +29,7 @@ const STACK_BYTES: usize = 128 << 20;
 
 fn main() -> ExitCode {
     let arguments = Arguments::read();
-    if let Some(level) = arguments.log {
+    if let Some(level) = arguments.log.or(arguments.server.as_ref().map(|_| LevelFilter::WARN)) {
         tracing_subscriber::fmt().with_max_level(level).with_writer(std::io::stderr).init();
     }
     let threads =
@@ -47,7 +49,10 @@ fn main() -> ExitCode {
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }
 
-async fn run(arguments: Arguments, threads: usize) -> Result<(), Failure> {
+async fn run(mut arguments: Arguments, threads: usize) -> Result<(), Failure> {
+    if let Some(server) = arguments.server.take() {
+        return cluster::serve(server).await;
+    }
     let reporter = Arc::new(Reporter::new(arguments.quiet));
     let mut builder = Session::builder().store(open_store(&arguments)?).threads(threads).observer(reporter.clone());
     if let Some(bytes) = arguments.memory_limit {
@@ -60,7 +65,13 @@ async fn run(arguments: Arguments, threads: usize) -> Result<(), Failure> {
         format: arguments.format,
     };
 
-    let outcome = if !arguments.scripts.is_empty() {
+    let connected = match &arguments.cluster {
+        Some(address) => cluster::connect(&session, address).await,
+        None => Ok(()),
+    };
+    let outcome = if connected.is_err() {
+        connected
+    } else if !arguments.scripts.is_empty() {
         runner::interruptible(runner.run_scripts(arguments.scripts)).await
     } else if std::io::stdin().is_terminal() {
         shell::run(runner).await

@@ -28,6 +28,7 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 
 pub use catalog::PostgresCatalog;
 pub use connect::redact;
+pub use scan::SharedScan;
 pub use table::PostgresTable;
 
 /// Teaches a new session `STORED AS POSTGRES` and `STORED AS GREENPLUM`, and to size its batches and

@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use datafusion::common::{Result, exec_err, plan_err};
+use serde::{Deserialize, Serialize};
 
 use crate::connect::{Database, Transaction};
 use crate::options::Options;
@@ -14,7 +15,7 @@ use crate::types::Column;
 /// The `relkind`s that can be read: tables, partitioned, foreign, views and materialized views.
 pub(crate) const READABLE_KINDS: &str = "('r', 'p', 'f', 'v', 'm')";
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Relation {
     pub(crate) schema: String,
     pub(crate) name: String,
@@ -79,7 +80,7 @@ impl fmt::Display for Relation {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Origin {
     Relation(Relation),
     Query(String),

@@ -48,6 +48,11 @@ pub trait Rounds {
     /// A long run stores them, so that it can be finished after its sources have changed.
     fn inputs(&self) -> Vec<NamedRows>;
 
+    /// False where the inputs are not in this process, and are too large to be brought through it.
+    fn can_give_inputs(&self) -> bool {
+        true
+    }
+
     /// The loop's result. Checkpoints are kept until it has been delivered.
     async fn finish(self: Box<Self>) -> Result<Output>;
 }

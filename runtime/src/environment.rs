@@ -1,7 +1,7 @@
 //! What a session lends its loops. Both types here travel as extensions of the `SessionConfig`.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use cairnflow_stores::{Dataset, RunId, Store};
 use datafusion::common::{DataFusionError, Result, plan_datafusion_err};
@@ -13,6 +13,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::Observer;
 use crate::progress::Unobserved;
+use crate::remote::Cluster;
 
 /// Names, for lineage, what one node of a plan reads, where the runtime does not know its kind.
 pub type SourceNamer = fn(&LogicalPlan) -> Vec<Dataset>;
@@ -24,6 +25,7 @@ pub struct Environment {
     observer: Arc<dyn Observer>,
     pub(crate) source_namer: SourceNamer,
     pub(crate) loops: TaskTracker,
+    cluster: OnceLock<Arc<dyn Cluster>>,
 }
 
 impl Environment {
@@ -38,7 +40,8 @@ impl Environment {
             .map_err(external)?;
         let loops = TaskTracker::new();
         loops.close();
-        Ok(Self { store, threads, observer: Arc::new(Unobserved), source_namer: |_| Vec::new(), loops })
+        let (observer, cluster) = (Arc::new(Unobserved), OnceLock::new());
+        Ok(Self { store, threads, observer, source_namer: |_| Vec::new(), loops, cluster })
     }
 
     /// Sends progress and notices to `observer`.
@@ -64,6 +67,21 @@ impl Environment {
     /// Who is told of progress and notices.
     pub fn observer(&self) -> &Arc<dyn Observer> {
         &self.observer
+    }
+
+    /// Sends the session's work to a cluster from now on.
+    pub fn attach(&self, cluster: Arc<dyn Cluster>) -> Result<()> {
+        self.cluster.set(cluster).map_err(|_| plan_datafusion_err!("this session already has a cluster"))
+    }
+
+    /// The cluster that has been attached, if any.
+    pub fn cluster(&self) -> Option<Arc<dyn Cluster>> {
+        self.cluster.get().cloned()
+    }
+
+    /// The tasks that [`settle`](Self::settle) waits for.
+    pub fn unsettled(&self) -> &TaskTracker {
+        &self.loops
     }
 
     /// The compute threads.

@@ -16,6 +16,7 @@ mod memory;
 mod operator;
 mod options;
 mod progress;
+pub mod remote;
 mod run;
 
 pub use body::{LoopBody, LoopDescription, NamedRows, Output, Round, Rounds, Stop, Tables};

@@ -6,7 +6,7 @@ use std::num::NonZeroU64;
 use datafusion::common::{Result, config_datafusion_err, config_err};
 use datafusion::config::{ConfigEntry, ConfigExtension, ConfigOptions, ExtensionOptions};
 
-/// What `SET cairnflow.<name>` changes. Setting either to 0 restores its default.
+/// What `SET cairnflow.<name>` changes. Setting any of them to 0 restores its default.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct LoopOptions {
@@ -14,12 +14,18 @@ pub struct LoopOptions {
     pub checkpoint_interval: Option<NonZeroU64>,
     /// The round at which a loop that has not converged fails. By default there is none.
     pub max_iterations: Option<NonZeroU64>,
+    /// The rows that a round must start from to be sent to a cluster. The default is 100,000.
+    pub cluster_min_rows: Option<NonZeroU64>,
 }
 
 impl LoopOptions {
     /// A session's settings.
     pub fn of(config: &ConfigOptions) -> Self {
         config.extensions.get().cloned().unwrap_or_default()
+    }
+
+    pub(crate) fn least_cluster_rows(&self) -> u64 {
+        self.cluster_min_rows.map_or(100_000, NonZeroU64::get)
     }
 }
 
@@ -44,13 +50,16 @@ impl ExtensionOptions for LoopOptions {
         let setting = match key {
             "checkpoint_interval" => &mut self.checkpoint_interval,
             "max_iterations" => &mut self.max_iterations,
+            "cluster_min_rows" => &mut self.cluster_min_rows,
             _ => {
                 return config_err!(
-                    "there is no setting cairnflow.{key}: try cairnflow.checkpoint_interval or cairnflow.max_iterations"
+                    "there is no setting cairnflow.{key}: try cairnflow.checkpoint_interval, cairnflow.max_iterations \
+                     or cairnflow.cluster_min_rows"
                 );
             }
         };
-        let invalid = |_| config_datafusion_err!("cairnflow.{key} takes a number of rounds, or 0, not '{value}'");
+        let unit = if key == "cluster_min_rows" { "rows" } else { "rounds" };
+        let invalid = |_| config_datafusion_err!("cairnflow.{key} takes a number of {unit}, or 0, not '{value}'");
         *setting = NonZeroU64::new(value.parse().map_err(invalid)?);
         Ok(())
     }
@@ -64,6 +73,7 @@ impl ExtensionOptions for LoopOptions {
         vec![
             entry("checkpoint_interval", self.checkpoint_interval, "Rounds between checkpoints; 0 spaces them by time"),
             entry("max_iterations", self.max_iterations, "Rounds after which an unconverged loop fails; 0 is no limit"),
+            entry("cluster_min_rows", self.cluster_min_rows, "Rows from which a round goes to a cluster; 0 is 100000"),
         ]
     }
 }

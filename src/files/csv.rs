@@ -20,7 +20,8 @@ use datafusion::datasource::{ViewTable, provider_as_source};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{
-    ColumnarValue, CreateExternalTable, Expr, LogicalPlan, LogicalPlanBuilder, TableType, Volatility, cast, create_udf,
+    ColumnarValue, CreateExternalTable, Expr, LogicalPlan, LogicalPlanBuilder, ScalarFunctionArgs, ScalarUDF,
+    ScalarUDFImpl, Signature, TableType, Volatility, cast,
 };
 use datafusion::physical_plan::ExecutionPlan;
 
@@ -111,8 +112,47 @@ fn exact_integer(text: &str) -> Option<i64> {
 }
 
 fn to_integer(column: Column) -> Expr {
-    let name = column.name.clone();
-    let convert = move |values: &[ColumnarValue]| {
+    ScalarUDF::from(CsvInteger::new(column.name.clone())).call(vec![Expr::Column(column)])
+}
+
+/// The function that reads a CSV column whose type was inferred as integer. It is in no registry, so a
+/// program that serializes plans must carry it itself.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct CsvInteger {
+    column: String,
+    signature: Signature,
+}
+
+impl CsvInteger {
+    /// Its name in a plan.
+    pub const NAME: &str = "csv_integer";
+
+    /// The function for the column with this name.
+    pub fn new(column: String) -> Self {
+        Self { column, signature: Signature::exact(vec![DataType::Utf8View], Volatility::Immutable) }
+    }
+
+    /// The name that its errors give.
+    pub fn column(&self) -> &str {
+        &self.column
+    }
+}
+
+impl ScalarUDFImpl for CsvInteger {
+    fn name(&self) -> &str {
+        Self::NAME
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, _arguments: &[DataType]) -> Result<DataType> {
+        Ok(DataType::Int64)
+    }
+
+    fn invoke_with_args(&self, arguments: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let (name, values) = (&self.column, &arguments.args);
         let texts = &ColumnarValue::values_to_arrays(values)?[0];
         let integer = |text: &str| {
             exact_integer(text).ok_or_else(|| {
@@ -127,9 +167,7 @@ fn to_integer(column: Column) -> Expr {
             integers.push(text.map_or(Ok(0), integer)?);
         }
         Ok(ColumnarValue::Array(Arc::new(Int64Array::new(integers.into(), texts.nulls().cloned()))))
-    };
-    create_udf("csv_integer", vec![DataType::Utf8View], DataType::Int64, Volatility::Immutable, Arc::new(convert))
-        .call(vec![Expr::Column(column)])
+    }
 }
 
 /// Reads through the guards, and writes to the files.

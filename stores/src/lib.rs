@@ -14,6 +14,7 @@ mod file;
 mod lineage;
 mod models;
 mod retry;
+mod scratch;
 mod store;
 
 pub use backends::{DurableFileSystem, Location, connect, redact};
@@ -26,4 +27,5 @@ pub use file::FileRef;
 pub use lineage::{Dataset, LineageStore, ObjectLineageStore, OpenLineage, RunRecord, RunStatus};
 pub use models::{IfExists, ModelDraft, ModelManifest, Models};
 pub use retry::Retry;
+pub use scratch::Scratch;
 pub use store::{HEARTBEAT_INTERVAL, Store, Vacuumed};

@@ -10,7 +10,7 @@ use object_store::memory::InMemory;
 
 use crate::{
     CheckpointStore, Checkpoints, LineageStore, Location, Models, ObjectCheckpointStore, ObjectLineageStore, Result,
-    Retry, RunRecord, checkpoint, lineage, models,
+    Retry, RunId, RunRecord, Scratch, checkpoint, lineage, models, scratch,
 };
 
 /// How often a live run shows that it is alive.
@@ -101,6 +101,16 @@ impl Store {
         Checkpoints::new(self.checkpoints.clone(), self.retry)
     }
 
+    /// A folder for the files that the processes of a cluster pass to each other.
+    pub fn scratch(&self, id: RunId) -> Scratch {
+        Scratch::new(id, self.objects.clone(), self.location(), self.retry)
+    }
+
+    /// Removes the scratch folders that have been idle for `retain`, and counts their files.
+    pub async fn expire_scratch(&self, retain: Duration) -> Result<u64> {
+        self.retry.run(|| scratch::expire(&*self.objects, retain.max(LIVENESS))).await
+    }
+
     /// The lineage back end.
     pub fn lineage_store(&self) -> &Arc<dyn LineageStore> {
         &self.lineage
@@ -124,6 +134,7 @@ impl Store {
         let retain = retain.max(LIVENESS);
         let mut removed = self.checkpoints().expire(retain).await?;
         removed.files += self.models().vacuum(retain).await?;
+        removed.files += self.expire_scratch(retain).await?;
         if let Some(location) = self.location() {
             // Only our own folders, since the root may hold others that are vast or closed to us.
             for folder in [checkpoint::FOLDER, lineage::FOLDER, models::FOLDER] {

@@ -84,6 +84,11 @@ impl Database {
         &self.pool.settings.dbname
     }
 
+    /// The parameters with which another process reaches it, given credentials of its own.
+    pub(crate) fn without_credentials(&self) -> &Parameters {
+        &self.pool.settings.without_credentials
+    }
+
     /// The most connections that one scan should use, for an engine with this many threads.
     pub(crate) fn streams(&self, threads: usize) -> usize {
         let default = threads.clamp(1, DEFAULT_MAX_CONNECTIONS);

@@ -30,10 +30,14 @@ const DRIVER_PARAMETERS: &[&str] = &[
     "target_session_attrs",
 ];
 
+/// Secrets, and the ways to them, which mean nothing on another host.
+const CREDENTIALS: &[&str] = &["passfile", "password", "service", "sslcert", "sslkey"];
+
 /// Everything needed to connect. It holds passwords, and so has no `Debug`.
 pub(super) struct Settings {
     hosts: Vec<Host>,
     pub(super) dbname: String,
+    pub(super) without_credentials: Parameters,
     tls: Tls,
     timeout: Duration,
 }
@@ -95,7 +99,10 @@ impl Settings {
             Some(Ok(0)) => Duration::MAX,
             Some(seconds) => Duration::from_secs(seconds?),
         };
-        Ok(Self { hosts, dbname, tls: Tls::new(&parameters)?, timeout })
+        let mut without_credentials = parameters.clone();
+        without_credentials.retain(|name, _| !CREDENTIALS.contains(&name.as_str()));
+        without_credentials.extend([("user".to_owned(), user), ("dbname".to_owned(), dbname.clone())]);
+        Ok(Self { hosts, dbname, without_credentials, tls: Tls::new(&parameters)?, timeout })
     }
 
     /// `host:port` of the first host, which names the server whichever one answers.

@@ -49,6 +49,10 @@ impl PostgresScanExec {
         }
     }
 
+    pub(super) fn scan(&self) -> &Scan {
+        &self.scan
+    }
+
     pub(crate) fn estimate(&self) -> &Estimate {
         &self.scan.estimate
     }

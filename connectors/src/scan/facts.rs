@@ -19,7 +19,7 @@ const MAX_TABLES_SIZED: usize = 16;
 const ROW_OVERHEAD_BYTES: u64 = 28;
 
 /// What the server expects a query to return.
-#[derive(Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Estimate {
     pub(super) rows: u64,
     pub(crate) row_bytes: u64,

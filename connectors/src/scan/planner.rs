@@ -103,6 +103,7 @@ pub(crate) struct Scan {
     pub(super) pieces: Vec<Piece>,
     pub(super) streams: usize,
     pub(super) is_lockable: bool,
+    pub(super) shares_snapshots: bool,
     pub(super) estimate: Estimate,
 }
 
@@ -173,6 +174,7 @@ pub(crate) async fn plan(request: Request, forced: &Forced, threads: usize) -> R
         streams: streams.min(pieces.len()).max(1),
         pieces,
         is_lockable,
+        shares_snapshots: facts.shares_snapshots,
         estimate,
     })
 }

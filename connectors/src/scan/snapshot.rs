@@ -4,12 +4,12 @@
 //! not respect older ones. Followers import it. They never wait for a lock, because they could
 //! queue behind an `ALTER TABLE` that is itself waiting for the leader.
 
-use datafusion::common::{Result, exec_err};
+use datafusion::common::{Result, exec_datafusion_err, exec_err};
 
 use super::planner::{Format, Scan};
 use super::split::{Split, Storage};
 use super::{facts, packed};
-use crate::connect::Transaction;
+use crate::connect::{Database, Transaction};
 use crate::sql::quote_text;
 
 const MODES: &str = "ISOLATION LEVEL REPEATABLE READ, READ ONLY";
@@ -42,11 +42,29 @@ pub(super) async fn follow(scan: &Scan, snapshot: &str) -> Result<Option<Transac
     let Some(transaction) = scan.request.source.database.begin_spare(MODES).await? else {
         return Ok(None);
     };
-    let (snapshot, lock) = (quote_text(snapshot), lock_at_once(scan));
-    let import = format!("SET TRANSACTION SNAPSHOT {snapshot}; {lock}");
-    transaction.execute(&import).await?;
+    transaction.execute(&import_statements(scan, snapshot)).await?;
     configure(scan, &transaction).await?;
     Ok(Some(transaction))
+}
+
+/// The first transaction of a scan that other processes read, and the statements by which they follow it.
+pub(super) async fn lead_other_processes(scan: &Scan) -> Result<(Transaction, String)> {
+    let transaction = open(scan).await?;
+    let snapshot: String = transaction.row("SELECT pg_export_snapshot()").await?.get(0)?;
+    Ok((transaction, import_statements(scan, &snapshot)))
+}
+
+pub(super) async fn follow_another_process(database: &Database, import: &str) -> Result<Transaction> {
+    let transaction = database.begin(MODES).await?;
+    transaction.execute(import).await.map_err(|error| {
+        let why = "the table is about to be altered, or the address leads to another server than on the driver";
+        exec_datafusion_err!("cannot share the driver's snapshot, perhaps because {why}: {}", error.message())
+    })?;
+    Ok(transaction)
+}
+
+fn import_statements(scan: &Scan, snapshot: &str) -> String {
+    format!("SET TRANSACTION SNAPSHOT {}; {}", quote_text(snapshot), lock_at_once(scan))
 }
 
 async fn open(scan: &Scan) -> Result<Transaction> {
@@ -93,7 +111,7 @@ fn lock_at_once(scan: &Scan) -> String {
     }
 }
 
-async fn configure(scan: &Scan, transaction: &Transaction) -> Result<()> {
+pub(super) async fn configure(scan: &Scan, transaction: &Transaction) -> Result<()> {
     let mut settings = Vec::new();
     if scan.split != Split::Whole {
         // The pieces are the parallelism, and each is too short to repay compiling it.

@@ -61,7 +61,7 @@ pub(super) struct Wishes {
     pub(super) only_counts: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub(super) enum Split {
     Whole,
     Pages { pages: u64, pieces: u64 },

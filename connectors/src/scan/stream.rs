@@ -69,6 +69,16 @@ impl Stream {
         self.flush(&mut batches).await
     }
 
+    /// Reads every piece in a transaction that is already open.
+    pub(super) async fn run_alone(self, transaction: Transaction) -> Result<()> {
+        let mut batches = Batches::new(&self.scan, &self.context)?;
+        for piece in &self.scan.pieces {
+            self.read(&transaction, piece, &mut batches).await?;
+        }
+        transaction.commit().await?;
+        self.flush(&mut batches).await
+    }
+
     async fn join(&self) -> Result<Option<Member<'_>>> {
         let mut member = None;
         let lead = async {

@@ -148,6 +148,10 @@ impl Column {
         self.element = None;
     }
 
+    pub(crate) fn is_read_as_text(&self) -> bool {
+        matches!((&self.scalar, &self.element), (Scalar::Other, None))
+    }
+
     /// The column's type, unless it is an array.
     pub(crate) fn plain(&self) -> Option<Scalar> {
         self.element.is_none().then_some(self.scalar)

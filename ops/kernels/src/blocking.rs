@@ -150,6 +150,12 @@ impl Layout {
         Self { blocks, block_of_row }
     }
 
+    /// The layout that has these [`blocks`](Self::blocks).
+    pub fn of_blocks(blocks: Vec<Range<usize>>) -> Self {
+        let block_of_row = blocks.iter().zip(0..).flat_map(|(rows, block)| rows.clone().map(move |_| block)).collect();
+        Self { blocks, block_of_row }
+    }
+
     /// Each block's rows.
     pub fn blocks(&self) -> &[Range<usize>] {
         &self.blocks

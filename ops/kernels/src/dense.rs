@@ -114,8 +114,8 @@ impl Kernel for GramLeaf<'_> {
 /// A square matrix that rows are multiplied by, cut into panels one line wide.
 #[derive(Clone, Debug)]
 pub(crate) struct Rotation {
-    rank: usize,
-    panels: Vec<Line>,
+    pub(crate) rank: usize,
+    pub(crate) panels: Vec<Line>,
 }
 
 impl Rotation {

@@ -3,9 +3,10 @@
 use std::iter::Sum;
 
 use cairnflow_kernels::topk::Hit;
+use serde::{Deserialize, Serialize};
 
 /// Sums over predictions of ratings.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Errors {
     pub(super) count: f64,
     squared: f64,
@@ -58,7 +59,7 @@ impl Sum for Errors {
 }
 
 /// Sums over users' rankings, as Spark's `RankingMetrics` defines them at a cut-off.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(super) struct RankingQuality {
     users: f64,
     sums: [f64; 4],

@@ -21,6 +21,21 @@ pub use train::Training;
 /// The `model_type` of these models.
 pub const MODEL_TYPE: &str = "matrix_factorization";
 
+/// Lets an executor train these models and recommend from them.
+pub fn with_tasks(tasks: cairnflow_runtime::remote::Tasks) -> cairnflow_runtime::remote::Tasks {
+    train::with_tasks(tasks).with::<calls::RankUsers>()
+}
+
+/// Instruction sets round differently, so with a mixture a result would depend on where each task ran.
+fn require_isa(of_the_driver: &str) -> datafusion::common::Result<()> {
+    match isa()?.name() {
+        own if own == of_the_driver => Ok(()),
+        own => datafusion::common::exec_err!(
+            "it computes with {own}, and the driver with {of_the_driver}: set CAIRNFLOW_ISA to one that all hosts have"
+        ),
+    }
+}
+
 fn isa() -> datafusion::common::Result<cairnflow_kernels::Isa> {
     cairnflow_kernels::Isa::chosen().map_err(datafusion::common::DataFusionError::Configuration)
 }

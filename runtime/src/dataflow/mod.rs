@@ -13,6 +13,7 @@ mod compile;
 mod engine;
 mod keys;
 mod plan;
+mod remote;
 mod rounds;
 mod state;
 

@@ -12,6 +12,7 @@ use super::AfterRound;
 use super::compile::{Compiled, Outputs, WantedIndex, compile};
 use super::engine::{Index, Invariant, Relation, Scope, Workers};
 use super::plan::{Definition, Plans};
+use super::remote::RemoteSteps;
 use super::state::State;
 use crate::{Input, LoopBody, LoopContext, LoopDescription, NamedRows, Output, Round, Rounds, Tables};
 
@@ -37,6 +38,7 @@ impl LoopBody for Dataflow {
             context.notice(&format!("{job}: not checkpointed, because its step runs code that has no version"));
         }
         let compiled = compile(&self.definition, &self.plans, context.session().execution_props())?;
+        let remote = RemoteSteps::new(&self.definition, &self.plans, context)?;
         let names = self.description.invariants.iter().cloned();
         let input_columns = names.zip(inputs.iter().map(Input::schema)).collect();
 
@@ -60,13 +62,14 @@ impl LoopBody for Dataflow {
             invariants[*input] = Invariant::Indexed(Index::build(rows, key, &workers)?);
         }
         let definition = self.definition.clone();
-        Ok(Box::new(Execution { definition, compiled, workers, input_columns, invariants, states: Vec::new() }))
+        Ok(Box::new(Execution { definition, compiled, remote, workers, input_columns, invariants, states: Vec::new() }))
     }
 }
 
 struct Execution {
     definition: Arc<Definition>,
     compiled: Compiled,
+    remote: Option<RemoteSteps>,
     workers: Workers,
     /// The name and columns of each input.
     input_columns: Vec<(String, SchemaRef)>,
@@ -79,6 +82,18 @@ impl Execution {
         let scope = Scope { workers: &self.workers, invariants: &self.invariants, states: &self.states, stages: &[] };
         let results = program.run(scope).await?;
         Ok(stages.iter().map(|&stage| results[stage].clone()).collect())
+    }
+
+    /// The rows of each step, and then those of the stop rule.
+    async fn run_round(&mut self) -> Result<Vec<Arc<Relation>>> {
+        let Some(mut remote) = self.remote.take_if(|remote| remote.is_worthwhile(&self.states)) else {
+            return self.run(&self.compiled.round).await;
+        };
+        let scope = Scope { workers: &self.workers, invariants: &self.invariants, states: &self.states, stages: &[] };
+        let input = |index| self.inputs().swap_remove(index);
+        let results = Box::pin(remote.round(&self.definition, &self.compiled.layouts, scope, input)).await;
+        self.remote = Some(remote);
+        results
     }
 
     fn is_settled(&self) -> bool {
@@ -107,7 +122,7 @@ impl Rounds for Execution {
         if self.is_settled() {
             return Ok(Round { converged: true, loss: None });
         }
-        let mut results = self.run(&self.compiled.round).await?.into_iter();
+        let mut results = self.run_round().await?.into_iter();
         for (&state, rows) in self.definition.updates.iter().zip(&mut results) {
             self.states[state].advance(rows, self.definition.rounds.is_none(), &self.workers)?;
         }

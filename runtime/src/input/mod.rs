@@ -5,15 +5,16 @@ mod digest;
 use std::sync::{Arc, OnceLock};
 
 use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::Result;
 use datafusion::common::runtime::SpawnedTask;
-use datafusion::common::{DataFusionError, Result};
+use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream_partitioned};
 use futures::TryStreamExt;
 use futures::future::try_join_all;
 
 pub use digest::Digest;
 
-use crate::{LoopContext, Table, external};
+use crate::{LoopContext, Shelf, Table, external};
 
 /// An input that has not been read yet. Reading consumes it, so it cannot be read twice.
 #[derive(Debug)]
@@ -46,6 +47,17 @@ impl Input {
         }
     }
 
+    pub(crate) fn plan(&self) -> Option<&Arc<dyn ExecutionPlan>> {
+        match &self.source {
+            Source::Plan(plan) => Some(plan),
+            Source::Stored(_) => None,
+        }
+    }
+
+    pub(crate) fn was_read_elsewhere(self, digest: Digest) {
+        self.digest.get_or_init(|| digest);
+    }
+
     /// Reads every partition at once onto the loop's shelf.
     pub async fn read(self, context: &LoopContext) -> Result<Table> {
         let schema = self.schema();
@@ -53,16 +65,8 @@ impl Input {
             Source::Plan(plan) => plan,
             Source::Stored(table) => return Ok(table),
         };
-        let readers = execute_stream_partitioned(plan, context.task().clone())?.into_iter().map(|mut stream| {
-            let (shelf, mut table) = (context.shelf().clone(), Table::new(schema.clone()));
-            let reader = SpawnedTask::spawn(async move {
-                let mut digest = Digest::default();
-                while let Some(batch) = stream.try_next().await? {
-                    digest.add(&batch)?;
-                    table.push(&shelf, batch)?;
-                }
-                Ok::<_, DataFusionError>((table, digest))
-            });
+        let readers = execute_stream_partitioned(plan, context.task().clone())?.into_iter().map(|stream| {
+            let reader = SpawnedTask::spawn(read_partition(stream, context.shelf().clone()));
             async { reader.join_unwind().await.map_err(external)? }
         });
 
@@ -74,4 +78,13 @@ impl Input {
         self.digest.get_or_init(|| digest);
         Ok(table)
     }
+}
+
+pub(crate) async fn read_partition(mut stream: SendableRecordBatchStream, shelf: Shelf) -> Result<(Table, Digest)> {
+    let (mut table, mut digest) = (Table::new(stream.schema()), Digest::default());
+    while let Some(batch) = stream.try_next().await? {
+        digest.add(&batch)?;
+        table.push(&shelf, batch)?;
+    }
+    Ok((table, digest))
 }

@@ -5,6 +5,6 @@ mod shelf;
 mod spill;
 mod table;
 
-pub(crate) use shelf::batch_bytes;
 pub use shelf::{Shelf, Shelved};
+pub(crate) use shelf::{batch_bytes, without_unused_text};
 pub use table::Table;

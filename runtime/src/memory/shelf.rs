@@ -189,7 +189,7 @@ pub(crate) fn batch_bytes(batch: &RecordBatch) -> usize {
 }
 
 /// A view column pins, and would write out, every buffer that it was cut from.
-fn without_unused_text(batch: RecordBatch) -> Result<RecordBatch> {
+pub(crate) fn without_unused_text(batch: RecordBatch) -> Result<RecordBatch> {
     let compact = |column: &ArrayRef| -> ArrayRef {
         match column.data_type() {
             DataType::Utf8View => Arc::new(column.as_string_view().gc()),

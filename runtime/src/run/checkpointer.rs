@@ -53,7 +53,7 @@ impl Checkpointer {
     /// Begins a checkpoint in the background if one is due.
     pub(super) async fn offer(&mut self, iteration: u64, rounds: &dyn Rounds) {
         let Some(states) = self.states_if_due(iteration, rounds).await else { return };
-        let inputs = (!self.journal.has_inputs()).then(|| rounds.inputs());
+        let inputs = (!self.journal.has_inputs() && rounds.can_give_inputs()).then(|| rounds.inputs());
         let inputs = inputs.filter(|inputs| self.interval.is_some() || self.has_earned(inputs));
 
         // The next rounds copy what they change. Without room for that, they wait instead.

@@ -87,7 +87,9 @@ pub(super) async fn stored_inputs(
     }
 
     let stored = run.checkpoints.iter().find_map(|checkpoint| checkpoint.inputs.as_ref()).ok_or_else(|| {
-        exec_datafusion_err!("run {id} was too short to have stored its inputs: run its statement again")
+        exec_datafusion_err!(
+            "run {id} was too short to have stored its inputs, or trained on a cluster: run its statement again"
+        )
     })?;
     let mut tables = tables::read(id, stored, context).await?;
     let inputs =

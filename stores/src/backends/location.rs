@@ -121,6 +121,21 @@ impl Location {
         }
     }
 
+    /// Text by which another process, with credentials of its own, can open it. `None` for one in memory.
+    pub fn without_credentials(&self) -> Option<String> {
+        match &self.kind {
+            Kind::Local(folder) => folder.to_str().map(str::to_owned),
+            Kind::Memory(..) => None,
+            Kind::S3(url) | Kind::Hdfs(url) => {
+                let is_plain = |pair: &&str| !redact(&format!("s3://bucket?{pair}")).ends_with("***");
+                let query = url.query().unwrap_or_default().split('&').filter(is_plain).collect::<Vec<_>>().join("&");
+                let mut url = url.clone();
+                url.set_query(Some(query.as_str()).filter(|query| !query.is_empty()));
+                url.set_password(None).ok().map(|()| url.into())
+            }
+        }
+    }
+
     /// Removes the hidden, half-written files that killed processes left under `folder`, and counts them.
     pub(crate) async fn remove_stale_staging(&self, folder: &str, older_than: Duration) -> Result<u64> {
         match &self.kind {

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::layout::{ModelFolder, is_part_name, part_name};
 use super::{GRACE, IfExists, ModelManifest, Models, Version};
-use crate::{Error, FileRef, Result, RunId};
+use crate::{Error, FileRef, Result, RunId, Scratch};
 
 /// Collects a version's files. Nobody sees them until [`publish`](Self::publish) succeeds.
 #[derive(Debug)]
@@ -29,11 +29,16 @@ impl ModelDraft {
     /// Stores one Parquet part of a table, whose name is made of `a-z` and `_`.
     /// Parts may be written at the same time.
     pub async fn write_part(&self, table: &str, part: usize, parquet: Bytes) -> Result<FileRef> {
-        let name = part_name(table, part);
-        if !is_part_name(&name) {
-            return Err(Error::Invalid(format!("the name of a model's table is made of a-z and _, unlike '{table}'")));
-        }
-        self.write(name, parquet).await
+        self.write(checked_part_name(table, part)?, parquet).await
+    }
+
+    /// As [`write_part`](Self::write_part), for a file in this store's scratch folder, which the store copies.
+    pub async fn adopt_part(&self, table: &str, part: usize, scratch: &Scratch, file: &FileRef) -> Result<()> {
+        let name = checked_part_name(table, part)?;
+        let (from, to) = (scratch.path(&file.name), self.folder.file(self.id, &name));
+        self.models.retry.run(|| async { Ok(self.models.objects.copy(&from, &to).await?) }).await?;
+        self.files.lock().insert(name.clone(), FileRef { name, ..file.clone() });
+        Ok(())
     }
 
     /// Makes this the model's current version.
@@ -87,4 +92,12 @@ impl ModelDraft {
         self.files.lock().insert(file.name.clone(), file.clone());
         Ok(file)
     }
+}
+
+fn checked_part_name(table: &str, part: usize) -> Result<String> {
+    let name = part_name(table, part);
+    if !is_part_name(&name) {
+        return Err(Error::Invalid(format!("the name of a model's table is made of a-z and _, unlike '{table}'")));
+    }
+    Ok(name)
 }

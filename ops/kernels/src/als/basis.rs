@@ -8,7 +8,7 @@ use rayon::prelude::*;
 
 use super::{Feedback, Objective};
 use crate::dense::{Rotation, gram};
-use crate::simd::{LINE, Line, floats_mut, zeroed_lines};
+use crate::simd::{LINE, Line, floats, floats_mut, zeroed_lines};
 use crate::{Factors, Isa};
 
 const SAMPLE_ROWS: u64 = 2048;
@@ -72,6 +72,18 @@ impl Basis {
             means.zip(fixed.row(row as usize)).for_each(|(mean, y)| *mean += share * y * y);
         }
         Some(basis)
+    }
+
+    /// Its numbers, for another process.
+    pub fn to_floats(&self) -> [&[f32]; 3] {
+        let rotation = self.rotation.as_ref().map_or(&[][..], |rotation| &rotation.panels);
+        [rotation, &self.gram, &self.mean_square].map(floats)
+    }
+
+    /// The basis of this rank that [`to_floats`](Self::to_floats) gave.
+    pub fn from_floats(rank: usize, numbers: [&[f32]; 3]) -> Self {
+        let [panels, gram, mean_square] = numbers.map(bytemuck::pod_collect_to_vec::<f32, Line>);
+        Self { rotation: (!panels.is_empty()).then_some(Rotation { rank, panels }), gram, mean_square }
     }
 }
 

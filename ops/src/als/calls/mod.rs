@@ -7,6 +7,7 @@ mod node;
 mod predict;
 mod rank;
 mod recommend;
+mod remote;
 mod similar;
 
 use std::sync::Arc;
@@ -24,6 +25,7 @@ use datafusion::logical_expr::{
 use futures::{StreamExt, TryStreamExt, stream};
 
 pub use node::{CallPlanner, PushFilterIntoCall};
+pub(super) use remote::RankUsers;
 
 use self::node::{Call, CallNode};
 use self::predict::Predict;

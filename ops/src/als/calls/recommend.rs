@@ -35,6 +35,9 @@ impl Model {
             let (model, asking, ranked, schema) = (model.clone(), asking.clone(), ranked.clone(), schema.clone());
             async move {
                 let rows = model.read_rows(&asking, inputs.remove(0)).await?;
+                if let Some(cluster) = model.cluster_for(&rows).filter(|_| !is_for_items && inputs.is_empty()) {
+                    return model.recommend_on(cluster, rows, top_k, exclude_seen).await;
+                }
                 let excluded = match (exclude_seen, is_for_items) {
                     (false, _) => Excluded::Nothing,
                     (true, false) => Excluded::Seen,

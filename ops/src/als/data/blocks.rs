@@ -44,6 +44,31 @@ impl StoredBlock {
         Ok(Self { rows, ratings, data: shelf.keep(batch)? })
     }
 
+    /// Sorts all the pieces that were dealt for `rows`.
+    pub(in crate::als) fn build(
+        rows: Range<usize>,
+        pieces: &[RecordBatch],
+        duplicates: Duplicates,
+        shelf: &Shelf,
+    ) -> Result<Self> {
+        let triples = pieces.iter().map(|piece| piece.column(0).as_primitive::<UInt32Type>().values().as_chunks().0);
+        Self::keep(rows.clone(), OwnedBlock::build(rows, &triples.collect::<Vec<_>>(), duplicates), shelf)
+    }
+
+    /// The block whose [`batch`](Self::batch) this was.
+    pub(in crate::als) fn of_batch(rows: Range<usize>, batch: RecordBatch, shelf: &Shelf) -> Result<Self> {
+        Ok(Self { rows, ratings: batch.column(0).as_list::<i64>().values().len(), data: shelf.keep(batch)? })
+    }
+
+    pub(in crate::als) fn batch(&self) -> Result<RecordBatch> {
+        self.data.load()
+    }
+
+    /// Appends its ratings with rows and columns swapped.
+    pub(in crate::als) fn transpose_into(&self, triples: &mut Vec<Triple>) -> Result<()> {
+        self.with(|block| block.transpose_into(self.rows.start, triples))
+    }
+
     /// Loads the block for as long as `work` takes.
     pub(in crate::als) fn with<T>(&self, work: impl FnOnce(Block<'_>) -> T) -> Result<T> {
         let batch = self.data.load()?;
@@ -67,43 +92,11 @@ impl Blocks {
         workspace: &Workspace,
     ) -> Result<Self> {
         let layout = Layout::new(counts);
-        let chunk_ratings = CHUNK_RATINGS.max(LEAST_PIECE_RATINGS * layout.blocks().len());
-        let mut chunks: Vec<(usize, Vec<S>)> = Vec::new();
-        for (size, source) in sources {
-            match chunks.last_mut().filter(|(ratings, _)| *ratings < chunk_ratings) {
-                Some((ratings, chunk)) => {
-                    *ratings += size;
-                    chunk.push(source);
-                }
-                None => chunks.push((size, vec![source])),
-            }
-        }
-
-        let deal = |(ratings, chunk): (usize, Vec<S>)| -> Result<Vec<Shelved>> {
-            workspace.check_cancelled()?;
-            let mut triples = Vec::with_capacity(ratings);
-            chunk.into_iter().try_for_each(|source| expand(source, &mut triples))?;
-            let keep = |piece: Vec<Triple>| {
-                let column = Arc::new(UInt32Array::from(piece.into_flattened()));
-                workspace.shelf.keep(RecordBatch::try_new(PIECE.clone(), vec![column])?)
-            };
-            layout.deal(&triples).into_iter().map(keep).collect()
-        };
-        let mut pieces = vec![Vec::new(); layout.blocks().len()];
-        for dealt in chunks.into_par_iter().with_max_len(1).map(deal).collect::<Result<Vec<_>>>()? {
-            pieces.iter_mut().zip(dealt).for_each(|(pieces, piece)| pieces.push(piece));
-        }
-
+        let pieces = deal(&layout, sources, expand, workspace)?;
         let build = |(pieces, rows): (Vec<Shelved>, &Range<usize>)| {
             workspace.check_cancelled()?;
             let pieces: Vec<RecordBatch> = pieces.into_iter().map(|piece| piece.load()).collect::<Result<_>>()?;
-            let triples =
-                pieces.iter().map(|piece| piece.column(0).as_primitive::<UInt32Type>().values().as_chunks().0);
-            StoredBlock::keep(
-                rows.clone(),
-                OwnedBlock::build(rows.clone(), &triples.collect::<Vec<_>>(), duplicates),
-                &workspace.shelf,
-            )
+            StoredBlock::build(rows.clone(), &pieces, duplicates, &workspace.shelf)
         };
         pieces.into_par_iter().zip(layout.blocks()).with_max_len(1).map(build).collect::<Result<_>>().map(Self)
     }
@@ -126,6 +119,12 @@ impl Blocks {
 
     /// The same ratings grouped by their other side, which has `columns` rows.
     pub(in crate::als) fn transpose(&self, columns: usize, workspace: &Workspace) -> Result<Self> {
+        let sources = self.0.iter().map(|block| (block.ratings, block)).collect();
+        Self::build(&self.column_counts(columns)?, sources, StoredBlock::transpose_into, Duplicates::Keep, workspace)
+    }
+
+    /// How many ratings each of the other side's `columns` rows has.
+    pub(in crate::als) fn column_counts(&self, columns: usize) -> Result<Vec<u64>> {
         let count = |blocks: &[StoredBlock]| {
             let mut counts = vec![0_u64; columns];
             let mut add = |block: Block<'_>| block.columns.iter().for_each(|&column| counts[column as usize] += 1);
@@ -134,12 +133,7 @@ impl Blocks {
         let shares = self.0.par_chunks(self.0.len().div_ceil(rayon::current_num_threads()).max(1));
         let counts =
             shares.map(count).try_reduce_with(|all, more| Ok(all.iter().zip(more).map(|(a, b)| a + b).collect()));
-
-        let expand = |stored: &StoredBlock, triples: &mut _| {
-            stored.with(|block| block.transpose_into(stored.rows.start, triples))
-        };
-        let sources = self.0.iter().map(|block| (block.ratings, block)).collect();
-        Self::build(&counts.transpose()?.unwrap_or_default(), sources, expand, Duplicates::Keep, workspace)
+        Ok(counts.transpose()?.unwrap_or_default())
     }
 
     /// The ratings that `keep` accepts, in the same blocks. It is given a row, a column, and all the row's columns.
@@ -154,4 +148,40 @@ impl Blocks {
         });
         filtered?.into_iter().collect::<Result<_>>().map(Self)
     }
+}
+
+/// Deals the ratings of `sources`, as [`Blocks::build`] takes them, into pieces for each block.
+pub(in crate::als) fn deal<S: Send>(
+    layout: &Layout,
+    sources: Vec<(usize, S)>,
+    expand: impl Fn(S, &mut Vec<Triple>) -> Result<()> + Sync,
+    workspace: &Workspace,
+) -> Result<Vec<Vec<Shelved>>> {
+    let chunk_ratings = CHUNK_RATINGS.max(LEAST_PIECE_RATINGS * layout.blocks().len());
+    let mut chunks: Vec<(usize, Vec<S>)> = Vec::new();
+    for (size, source) in sources {
+        match chunks.last_mut().filter(|(ratings, _)| *ratings < chunk_ratings) {
+            Some((ratings, chunk)) => {
+                *ratings += size;
+                chunk.push(source);
+            }
+            None => chunks.push((size, vec![source])),
+        }
+    }
+
+    let deal = |(ratings, chunk): (usize, Vec<S>)| -> Result<Vec<Shelved>> {
+        workspace.check_cancelled()?;
+        let mut triples = Vec::with_capacity(ratings);
+        chunk.into_iter().try_for_each(|source| expand(source, &mut triples))?;
+        let keep = |piece: Vec<Triple>| {
+            let column = Arc::new(UInt32Array::from(piece.into_flattened()));
+            workspace.shelf.keep(RecordBatch::try_new(PIECE.clone(), vec![column])?)
+        };
+        layout.deal(&triples).into_iter().map(keep).collect()
+    };
+    let mut pieces = vec![Vec::new(); layout.blocks().len()];
+    for dealt in chunks.into_par_iter().with_max_len(1).map(deal).collect::<Result<Vec<_>>>()? {
+        pieces.iter_mut().zip(dealt).for_each(|(pieces, piece)| pieces.push(piece));
+    }
+    Ok(pieces)
 }

@@ -3,24 +3,34 @@
 use cairnflow_runtime::{Shelved, Table};
 use datafusion::arrow::array::{Array, AsArray, BooleanArray, RecordBatch};
 use datafusion::arrow::compute::filter_record_batch;
-use datafusion::arrow::datatypes::Float32Type;
+use datafusion::arrow::datatypes::{Float32Type, Schema};
 use datafusion::common::{Result, exec_err};
 use rayon::prelude::*;
 
 use super::Workspace;
 
 /// How many rows of each column are NULL, and then how many ratings are NaN or infinite.
-type Faults = [usize; 4];
+pub(in crate::als) type Faults = [usize; 4];
 
 /// The table without its wholly empty rows, or an error that counts what is wrong with the others.
 pub(super) fn complete_rows(table: Table, workspace: &Workspace) -> Result<Table> {
+    let (table, faults) = find_faults(table, workspace)?;
+    refuse_faults(&faults, table.schema()).map(|()| table)
+}
+
+/// The table without its wholly empty rows, and what is wrong in each of its batches.
+pub(in crate::als) fn find_faults(table: Table, workspace: &Workspace) -> Result<(Table, Vec<Faults>)> {
     let schema = table.schema().clone();
     let checked: Vec<_> =
         table.into_batches().into_par_iter().map(|batch| check(batch, workspace)).collect::<Result<_>>()?;
+    let (batches, faults): (Vec<_>, _) = checked.into_iter().unzip();
+    Ok((Table::from_batches(schema, batches), faults))
+}
 
+pub(in crate::als) fn refuse_faults(faults: &[Faults], schema: &Schema) -> Result<()> {
     let mut problems = Vec::new();
     for kind in 0..4 {
-        let count: usize = checked.iter().map(|(_, faults)| faults[kind]).sum();
+        let count: usize = faults.iter().map(|faults| faults[kind]).sum();
         if count > 0 {
             let name = schema.field(kind.min(2)).name();
             let (what, fix) = match kind {
@@ -37,7 +47,7 @@ pub(super) fn complete_rows(table: Table, workspace: &Workspace) -> Result<Table
     if !problems.is_empty() {
         return exec_err!("{}", problems.join("; "));
     }
-    Ok(Table::from_batches(schema, checked.into_iter().map(|(batch, _)| batch)))
+    Ok(())
 }
 
 fn check(mut shelved: Shelved, workspace: &Workspace) -> Result<(Shelved, Faults)> {

@@ -78,7 +78,7 @@ impl Ids {
     }
 
     /// The distinct ids of a column that has no NULLs, and how many rows each has.
-    pub(super) fn collect(table: &Table, column: usize, workspace: &Workspace) -> Result<(Self, Vec<u64>)> {
+    pub(in crate::als) fn collect(table: &Table, column: usize, workspace: &Workspace) -> Result<(Self, Vec<u64>)> {
         let load =
             |batch: &Shelved| workspace.check_cancelled().and_then(|()| Ok(batch.load()?.column(column).clone()));
         let data_type = table.schema().field(column).data_type();

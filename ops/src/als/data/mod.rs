@@ -10,11 +10,12 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use cairnflow_kernels::blocking::{Duplicates, Triple};
 use cairnflow_runtime::{LoopContext, Shelf, Shelved, Table};
-use datafusion::arrow::array::AsArray;
+use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::datatypes::Float32Type;
 use datafusion::common::Result;
 
-pub(super) use blocks::{Blocks, StoredBlock};
+pub(super) use blocks::{Blocks, StoredBlock, deal};
+pub(super) use check::{Faults, find_faults, refuse_faults};
 pub(super) use columns::{ColumnNames, find_column, id_column, require_column};
 pub(super) use factor_rows::{FactorRows, factor_fields, factor_rows};
 pub(super) use ids::{Ids, UNKNOWN, conform};
@@ -73,22 +74,26 @@ impl Interactions {
         let Self { table, users, user_counts } = self;
         let unknown = AtomicUsize::new(0);
         let encode = |batch: Shelved, triples: &mut Vec<Triple>| {
-            let batch = batch.load()?;
-            let pairs = users.rows_of(batch.column(0))?.into_iter().zip(items.rows_of(batch.column(1))?);
-            let start = triples.len();
-            triples.extend(pairs.map(|(user, item)| [user, item, 1_f32.to_bits()]));
-            if let Some(ratings) = batch.columns().get(2) {
-                let ratings = ratings.as_primitive::<Float32Type>().values();
-                triples[start..].iter_mut().zip(ratings).for_each(|(triple, rating)| triple[2] = rating.to_bits());
-            }
-            if triples[start..].iter().any(|triple| triple[1] == UNKNOWN) {
-                unknown
-                    .fetch_add(triples.extract_if(start.., |triple| triple[1] == UNKNOWN).count(), Ordering::Relaxed);
-            }
+            unknown.fetch_add(number_rows(&batch.load()?, &users, items, triples)?, Ordering::Relaxed);
             Ok(())
         };
         let batches = table.into_batches().into_iter().map(|batch| (batch.rows(), batch));
         let blocks = Blocks::build(&user_counts, batches.collect(), encode, duplicates, workspace)?;
         Ok((users, blocks, unknown.into_inner()))
     }
+}
+
+/// Appends a batch's ratings by row numbers. Those of items that are not in `items` are left out, and counted.
+pub(super) fn number_rows(batch: &RecordBatch, users: &Ids, items: &Ids, triples: &mut Vec<Triple>) -> Result<usize> {
+    let pairs = users.rows_of(batch.column(0))?.into_iter().zip(items.rows_of(batch.column(1))?);
+    let start = triples.len();
+    triples.extend(pairs.map(|(user, item)| [user, item, 1_f32.to_bits()]));
+    if let Some(ratings) = batch.columns().get(2) {
+        let ratings = ratings.as_primitive::<Float32Type>().values();
+        triples[start..].iter_mut().zip(ratings).for_each(|(triple, rating)| triple[2] = rating.to_bits());
+    }
+    if triples[start..].iter().all(|triple| triple[1] != UNKNOWN) {
+        return Ok(0);
+    }
+    Ok(triples.extract_if(start.., |triple| triple[1] == UNKNOWN).count())
 }

@@ -40,11 +40,18 @@ impl ModelInfo {
 
     /// The version that `manifest` describes.
     pub fn new(session: &SessionState, manifest: ModelManifest) -> Result<Self> {
+        Self::within(Environment::of(session.config())?, session.runtime_env().clone(), manifest)
+    }
+
+    pub(in crate::als) fn within(
+        environment: Arc<Environment>,
+        runtime: Arc<RuntimeEnv>,
+        manifest: ModelManifest,
+    ) -> Result<Self> {
         if manifest.model_type != MODEL_TYPE {
             return plan_err!("model '{}' is of type '{}', not '{MODEL_TYPE}'", manifest.name, manifest.model_type);
         }
         let metadata = Arc::new(serde_json::from_value(manifest.metadata.clone()).map_err(external)?);
-        let (environment, runtime) = (Environment::of(session.config())?, session.runtime_env().clone());
         Ok(Self { manifest: Arc::new(manifest), metadata, environment, runtime })
     }
 

@@ -20,7 +20,7 @@ use tokio::sync::OnceCell;
 pub use info::ModelInfo;
 pub(super) use metadata::{Metadata, Trained};
 pub(super) use side::{Candidates, Side};
-pub(super) use writer::{ModelWriter, factor_batch, part_ranges};
+pub(super) use writer::{ModelWriter, blocks_in_a_seen_part, factor_batch, part_ranges, seen_batch};
 
 use super::data::UNKNOWN;
 use super::isa;
@@ -57,6 +57,10 @@ impl ModelInfo {
     /// Reads the factors, checking each file against its checksum.
     pub async fn load(self) -> Result<Model> {
         let shelf = Shelf::new(&format!("model {}", self.manifest().name), &self.runtime);
+        self.load_onto(shelf).await
+    }
+
+    pub(super) async fn load_onto(self, shelf: Shelf) -> Result<Model> {
         let (users, items) = futures::try_join!(Side::read(&self, USERS, &shelf), Side::read(&self, ITEMS, &shelf))?;
         let seen = self.parts(SEEN).iter().map(|_| OnceCell::new()).collect();
         Ok(Model(Arc::new(Loaded { info: self, users: Arc::new(users), items: Arc::new(items), shelf, seen })))

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use cairnflow_kernels::Factors;
 use cairnflow_runtime::{Environment, external};
-use cairnflow_stores::{IfExists, ModelDraft, ModelManifest, RunId};
+use cairnflow_stores::{FileRef, IfExists, ModelDraft, ModelManifest, RunId, Scratch};
 use datafusion::arrow::array::{ArrayRef, ListArray, RecordBatch, UInt32Array};
 use datafusion::arrow::buffer::OffsetBuffer;
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
@@ -65,13 +65,19 @@ impl<'a> ModelWriter<'a> {
 
     /// Writes each user's items, as their row numbers. Returns the first user of each part.
     pub(in crate::als) async fn write_seen(&self, users: &Arc<Ids>, seen: &Blocks) -> Result<Vec<usize>> {
-        let groups = seen.0.chunks((PART_VALUES / 2 * seen.0.len() / seen.ratings()).max(1));
+        let groups = seen.0.chunks(blocks_in_a_seen_part(seen.0.len(), seen.ratings()));
         let part = |blocks: &[StoredBlock]| -> MakePart {
             let (users, blocks) = (users.clone(), blocks.to_vec());
-            Box::new(move || seen_batch(&users, &blocks))
+            Box::new(move || seen_batch(users.values(), &blocks))
         };
         self.write(SEEN, groups.clone().map(part).collect()).await?;
         Ok(groups.map(|blocks| blocks[0].rows.start).collect())
+    }
+
+    /// As [`write_seen`](Self::write_seen), for parts that executors have written.
+    pub(in crate::als) async fn adopt_seen(&self, scratch: &Scratch, parts: Vec<FileRef>) -> Result<()> {
+        let copies = parts.iter().enumerate().map(|(number, file)| self.draft.adopt_part(SEEN, number, scratch, file));
+        stream::iter(copies).buffer_unordered(MOST_PARTS_IN_FLIGHT).try_collect().await.map_err(external)
     }
 
     pub(in crate::als) async fn write_history(&self, history: &Arc<History>) -> Result<()> {
@@ -102,7 +108,11 @@ impl<'a> ModelWriter<'a> {
     }
 }
 
-fn seen_batch(users: &Ids, blocks: &[StoredBlock]) -> Result<RecordBatch> {
+pub(in crate::als) fn blocks_in_a_seen_part(blocks: usize, ratings: usize) -> usize {
+    (PART_VALUES / 2 * blocks / ratings).max(1)
+}
+
+pub(in crate::als) fn seen_batch(users: &ArrayRef, blocks: &[StoredBlock]) -> Result<RecordBatch> {
     let (mut counts, mut items) = (Vec::new(), Vec::with_capacity(blocks.iter().map(|block| block.ratings).sum()));
     for stored in blocks {
         stored.with(|block| {
@@ -113,7 +123,7 @@ fn seen_batch(users: &Ids, blocks: &[StoredBlock]) -> Result<RecordBatch> {
             }
         })?;
     }
-    let ids = users.values().slice(blocks[0].rows.start, counts.len());
+    let ids = users.slice(blocks[0].rows.start, counts.len());
     let element = Arc::new(Field::new("element", DataType::UInt32, false));
     let lists: ArrayRef =
         Arc::new(ListArray::new(element, OffsetBuffer::from_lengths(counts), Arc::new(UInt32Array::from(items)), None));

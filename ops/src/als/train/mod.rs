@@ -3,6 +3,7 @@
 mod held_out;
 mod history;
 mod ratings;
+mod remote;
 mod rounds;
 mod settings;
 mod states;
@@ -11,6 +12,7 @@ mod step;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use cairnflow_runtime::remote::Crew;
 use cairnflow_runtime::{
     Environment, Input, LoopBody, LoopContext, LoopDescription, Rounds, Stop, external, loop_plan,
 };
@@ -22,6 +24,7 @@ use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use serde::{Deserialize, Serialize};
 
 pub(super) use history::History;
+pub(super) use remote::with_tasks;
 pub(super) use settings::Settings;
 pub(super) use step::half_step;
 
@@ -156,9 +159,14 @@ impl LoopBody for AlsLoop {
     async fn prepare(&self, mut inputs: Vec<Input>, context: &LoopContext) -> Result<Box<dyn Rounds>> {
         let Some(input) = inputs.pop() else { return internal_err!("ALS has one input") };
         context.environment().store().models().check_writable(&self.training.name).await.map_err(external)?;
-        let table = input.read(context).await?;
-        let ratings = context
-            .parallel(|| ratings::Ratings::block(table, &self.training.options, &Workspace::of_loop(context)))?;
+        let options = &self.training.options;
+        let ratings = match context.environment().cluster() {
+            Some(cluster) => remote::block(Crew::for_loop(cluster, context).await?, input, options, context).await?,
+            None => {
+                let table = input.read(context).await?;
+                context.parallel(|| ratings::Ratings::block(table, options, &Workspace::of_loop(context)))?
+            }
+        };
         Ok(Box::new(rounds::AlsRounds::new(self.training.clone(), self.warm_start.clone(), ratings, context.clone())))
     }
 }

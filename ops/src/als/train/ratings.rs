@@ -11,6 +11,7 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::{Result, exec_err};
 use datafusion::execution::memory_pool::MemoryReservation;
 
+use super::remote::RemoteBlocks;
 use super::settings::Scale;
 use crate::als::AlsOptions;
 use crate::als::data::{Blocks, Ids, Interactions, StoredBlock, Workspace};
@@ -20,55 +21,67 @@ pub(super) struct Ratings {
     pub(super) schema: SchemaRef,
     pub(super) users: Side,
     pub(super) items: Side,
-    /// Every rating, by user.
-    pub(super) seen: Blocks,
-    /// Those that training leaves out, in the blocks of `seen`.
-    pub(super) held_out: Option<Blocks>,
+    pub(super) blocks: Placed,
+    /// How many there are, and how many of those train.
+    pub(super) count: usize,
+    pub(super) trained_count: usize,
     pub(super) scale: Scale,
-    _room_for_factors: MemoryReservation,
+    pub(super) _room_for_factors: MemoryReservation,
 }
 
-/// The users or the items, with the ratings that train them.
+/// The users or the items.
 pub(super) struct Side {
     pub(super) ids: Arc<Ids>,
-    pub(super) blocks: Blocks,
     /// Rows in proportion to their ratings, which stand for all when the other side is solved.
     pub(super) sample: Vec<u32>,
 }
 
+/// Where the blocks are, and so where they are solved.
+pub(super) enum Placed {
+    Here(LocalBlocks),
+    OnCluster(Box<RemoteBlocks>),
+}
+
+pub(super) struct LocalBlocks {
+    /// The ratings that train.
+    pub(super) by_user: Blocks,
+    pub(super) by_item: Blocks,
+    /// Every rating, by user.
+    pub(super) seen: Blocks,
+    /// Those that training leaves out, in the blocks of `seen`.
+    pub(super) held_out: Option<Blocks>,
+}
+
 impl Ratings {
     pub(super) fn block(table: Table, options: &AlsOptions, workspace: &Workspace) -> Result<Self> {
-        let mut fields = table.schema().fields().to_vec();
-        if fields.len() == 2 {
-            fields.push(Arc::new(Field::new("rating", DataType::Float32, false)));
-        }
+        let schema = with_rating(table.schema());
         let interactions = Interactions::new(table, workspace)?;
-        if interactions.rows() == 0 {
-            return exec_err!("the input has no rows, so there is nothing to train on");
-        }
+        require_rows(interactions.rows())?;
         let items = interactions.collect_items(workspace)?;
         let room_for_factors = reserve_factors(interactions.users.len(), items.len(), options, workspace)?;
 
-        let duplicates = if options.is_implicit() { Duplicates::Add } else { Duplicates::Keep };
-        let (users, seen, _) = interactions.into_blocks(&items, duplicates, workspace)?;
+        let (users, seen, _) = interactions.into_blocks(&items, duplicates(options), workspace)?;
         let (by_user, held_out) = split(&seen, options, workspace)?;
+        require_held_out(seen.ratings(), by_user.ratings(), options)?;
         let by_item = by_user.transpose(items.len(), workspace)?;
         Ok(Self {
-            schema: Arc::new(Schema::new(fields)),
+            schema,
             scale: Scale::of(&by_user, users.len(), items.len())?,
-            users: Side::new(users, by_user)?,
-            items: Side::new(items, by_item)?,
-            seen,
-            held_out,
+            users: Side::new(users, &by_user.row_counts()?),
+            items: Side::new(items, &by_item.row_counts()?),
+            count: seen.ratings(),
+            trained_count: by_user.ratings(),
+            blocks: Placed::Here(LocalBlocks { by_user, by_item, seen, held_out }),
             _room_for_factors: room_for_factors,
         })
     }
 
-    /// Rows that block to these ratings again.
-    pub(super) fn rows(&self, name: &str) -> NamedRows {
+    /// Rows that block to these ratings again, if the blocks are in this process.
+    pub(super) fn rows(&self, name: &str) -> Option<NamedRows> {
+        let Placed::Here(LocalBlocks { seen, .. }) = &self.blocks else { return None };
         let (schema, users, items) = (self.schema.clone(), self.users.ids.clone(), self.items.ids.clone());
         let id_bytes = |ids: &Ids| ids.values().get_buffer_memory_size() / ids.len();
-        let bytes = self.seen.ratings() * (id_bytes(&users) + id_bytes(&items) + size_of::<f32>());
+        let bytes = seen.ratings() * (id_bytes(&users) + id_bytes(&items) + size_of::<f32>());
         let decode = move |stored: StoredBlock| {
             stored.with(|block| {
                 let owners = (0..block.rows())
@@ -78,18 +91,44 @@ impl Ratings {
                 Ok(RecordBatch::try_new(schema.clone(), columns)?)
             })?
         };
-        let batches = Box::new(self.seen.0.clone().into_iter().map(decode));
-        NamedRows { name: name.to_owned(), schema: self.schema.clone(), bytes, batches }
+        let batches = Box::new(seen.0.clone().into_iter().map(decode));
+        Some(NamedRows { name: name.to_owned(), schema: self.schema.clone(), bytes, batches })
     }
 }
 
 impl Side {
-    fn new(ids: Ids, blocks: Blocks) -> Result<Self> {
-        Ok(Self { ids: Arc::new(ids), sample: sample_by_count(blocks.row_counts()?.iter().copied()), blocks })
+    /// `counts` has the ratings that train each row.
+    pub(super) fn new(ids: Ids, counts: &[u64]) -> Self {
+        Self { ids: Arc::new(ids), sample: sample_by_count(counts.iter().copied()) }
     }
 }
 
-fn reserve_factors(
+/// An input's columns, with a rating where each row counts as 1.
+pub(super) fn with_rating(input: &Schema) -> SchemaRef {
+    let mut fields = input.fields().to_vec();
+    if fields.len() == 2 {
+        fields.push(Arc::new(Field::new("rating", DataType::Float32, false)));
+    }
+    Arc::new(Schema::new(fields))
+}
+
+pub(super) fn duplicates(options: &AlsOptions) -> Duplicates {
+    if options.is_implicit() { Duplicates::Add } else { Duplicates::Keep }
+}
+
+pub(super) fn require_rows(rows: usize) -> Result<()> {
+    if rows == 0 { exec_err!("the input has no rows, so there is nothing to train on") } else { Ok(()) }
+}
+
+pub(super) fn require_held_out(ratings: usize, trained: usize, options: &AlsOptions) -> Result<()> {
+    let fraction = options.eval_fraction();
+    if fraction != 0.0 && trained == ratings {
+        return exec_err!("data_split_eval_fraction = {fraction} holds out none of the {ratings} ratings: raise it");
+    }
+    Ok(())
+}
+
+pub(super) fn reserve_factors(
     users: usize,
     items: usize,
     options: &AlsOptions,
@@ -103,7 +142,7 @@ fn reserve_factors(
 }
 
 /// Holds pairs out by a hash, so that the choice does not depend on the input's order.
-fn split(seen: &Blocks, options: &AlsOptions, workspace: &Workspace) -> Result<(Blocks, Option<Blocks>)> {
+pub(super) fn split(seen: &Blocks, options: &AlsOptions, workspace: &Workspace) -> Result<(Blocks, Option<Blocks>)> {
     let fraction = options.eval_fraction();
     if fraction == 0.0 {
         return Ok((seen.clone(), None));
@@ -115,11 +154,5 @@ fn split(seen: &Blocks, options: &AlsOptions, workspace: &Workspace) -> Result<(
         draw(item) < limit && item != all[(mix(seed ^ !(user as u64)) % all.len() as u64) as usize]
     };
     let held_out = seen.filter(is_held_out, workspace)?;
-    if held_out.ratings() == 0 {
-        return exec_err!(
-            "data_split_eval_fraction = {fraction} holds out none of the {} ratings: raise it",
-            seen.ratings()
-        );
-    }
     Ok((seen.filter(|user, item, all| !is_held_out(user, item, all), workspace)?, Some(held_out)))
 }

@@ -4,18 +4,20 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use async_trait::async_trait;
+use cairnflow_kernels::als::Loss;
 use cairnflow_runtime::{LoopContext, NamedRows, Output, Round, Rounds, Tables};
 use datafusion::arrow::datatypes::Schema;
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::physical_plan::stream::EmptyRecordBatchStream;
 
+use super::held_out::{Fit, stride};
 use super::history::{History, RoundInfo};
-use super::ratings::Ratings;
+use super::ratings::{LocalBlocks, Placed, Ratings};
 use super::settings::Settings;
 use super::states::{FactorPair, NAMES};
-use super::{Training, half_step, held_out};
+use super::{Training, half_step};
 use crate::als::ModelInfo;
-use crate::als::data::Workspace;
+use crate::als::data::{Blocks, Workspace};
 use crate::als::model::{Metadata, ModelWriter, Trained};
 
 pub(super) const RATINGS: &str = "ratings";
@@ -44,17 +46,24 @@ impl AlsRounds {
         Self { training, warm_start, ratings, trials, context, history: Arc::default(), factors: None, best: None }
     }
 
-    /// Solves the items and then the users, and returns the objective for each rating.
-    fn alternate(&self, factors: &mut FactorPair, settings: &Settings) -> Result<f64> {
+    /// Solves the items and then the users. Returns the loss of each, and the fit to the held-out ratings.
+    fn alternate(
+        &self,
+        factors: &mut FactorPair,
+        blocks: &LocalBlocks,
+        settings: &Settings,
+    ) -> Result<([Loss; 2], Fit)> {
         let (objective, workspace) =
             (settings.objective(self.training.options.solver), Workspace::of_loop(&self.context));
         let (users, items) = (Arc::make_mut(&mut factors.users), Arc::make_mut(&mut factors.items));
-        let Ratings { users: by_user, items: by_item, .. } = &self.ratings;
+        let LocalBlocks { by_user, by_item, held_out, .. } = blocks;
 
-        let item_loss = half_step(objective, (users, &by_user.sample), (items, &by_item.blocks), &workspace)?;
-        let user_loss = half_step(objective, (items, &by_item.sample), (users, &by_user.blocks), &workspace)?;
-        Ok((user_loss.total + item_loss.penalty).max(0.0) * f64::from(settings.unit).powi(2)
-            / by_user.blocks.ratings() as f64)
+        let item_loss = half_step(objective, (users, &self.ratings.users.sample), (items, by_item), &workspace)?;
+        let user_loss = half_step(objective, (items, &self.ratings.items.sample), (users, by_user), &workspace)?;
+        let measure = |held_out: &Blocks| {
+            Fit::measure((users, items), (held_out, by_user), stride(users.rows(), held_out.ratings()), settings)
+        };
+        Ok(([item_loss, user_loss], held_out.as_ref().map(measure).transpose()?.unwrap_or_default()))
     }
 
     /// The trial and the iteration within it that come next.
@@ -129,8 +138,15 @@ impl Rounds for AlsRounds {
         };
 
         let started = Instant::now();
-        let loss = self.context.parallel(|| self.alternate(&mut factors, &settings))?;
-        let eval_loss = self.context.parallel(|| held_out::loss(&factors, &self.ratings, &settings))?;
+        let ([item_loss, user_loss], fit) = match &self.ratings.blocks {
+            Placed::Here(blocks) => self.context.parallel(|| self.alternate(&mut factors, blocks, &settings))?,
+            Placed::OnCluster(blocks) => {
+                let (solver, is_first) = (self.training.options.solver, iteration == 0);
+                blocks.alternate(&mut factors, &self.ratings, (settings, solver), is_first).await?
+            }
+        };
+        let objective = (user_loss.total + item_loss.penalty).max(0.0) * f64::from(settings.unit).powi(2);
+        let (loss, eval_loss) = (objective / self.ratings.trained_count as f64, fit.loss());
         let duration_ms = started.elapsed().as_secs_f64() * 1e3;
         Arc::make_mut(&mut self.history).0.push(RoundInfo { trial, iteration, loss, eval_loss, duration_ms });
 
@@ -153,7 +169,11 @@ impl Rounds for AlsRounds {
     }
 
     fn inputs(&self) -> Vec<NamedRows> {
-        vec![self.ratings.rows(RATINGS)]
+        self.ratings.rows(RATINGS).into_iter().collect()
+    }
+
+    fn can_give_inputs(&self) -> bool {
+        matches!(self.ratings.blocks, Placed::Here(_))
     }
 
     async fn finish(self: Box<Self>) -> Result<Output> {
@@ -166,19 +186,16 @@ impl Rounds for AlsRounds {
         }
 
         let writer = ModelWriter::new(context.environment(), &training.name)?;
-        let seen_parts = writer.write_seen(&ratings.users.ids, &ratings.seen).await?;
+        let seen_parts = match &ratings.blocks {
+            Placed::Here(blocks) => writer.write_seen(&ratings.users.ids, &blocks.seen).await?,
+            Placed::OnCluster(blocks) => blocks.write_seen(&writer).await?,
+        };
         writer.write_factors((&ratings.users.ids, &users), (&ratings.items.ids, &items)).await?;
         writer.write_history(&history).await?;
         let (if_exists, run) = (training.if_exists(), context.run_id());
         let iterations = history.trials().nth(best_trial).map_or(0, <[_]>::len);
-        let trained = Trained {
-            options: training.options,
-            ratings: ratings.seen.ratings(),
-            iterations,
-            trials,
-            best_trial,
-            seen_parts,
-        };
+        let trained =
+            Trained { options: training.options, ratings: ratings.count, iterations, trials, best_trial, seen_parts };
         let metadata = Metadata::new(&ratings.schema, (&users, &items), Some(settings), Some(trained));
         let manifest = writer.publish(&metadata, run, if_exists).await?;
 

@@ -26,14 +26,30 @@ pub(super) struct Scale {
 
 impl Scale {
     pub(super) fn of(blocks: &Blocks, users: usize, items: usize) -> Result<Self> {
-        // Measured from one of the ratings, so that a large mean does not swamp the variance.
-        let origin = blocks.0[0].with(|block| block.values.first().copied().map_or(0.0, f64::from))?;
-        let add = |sums: [f64; 3], more: [f64; 3]| std::array::from_fn(|i| sums[i] + more[i]);
+        let origin = Self::origin(blocks)?;
+        Self::from_sums(origin, Self::sums(blocks, origin)?, blocks.ratings(), users, items)
+    }
+
+    /// Ratings are measured from the first of them, so that a large mean does not swamp the variance.
+    pub(super) fn origin(blocks: &Blocks) -> Result<f64> {
+        blocks.0[0].with(|block| block.values.first().copied().map_or(0.0, f64::from))
+    }
+
+    /// Each block's sums of distances from `origin`, of their squares, and of sizes.
+    pub(super) fn sums(blocks: &Blocks, origin: f64) -> Result<Vec<[f64; 3]>> {
         let terms =
             |&rating: &f32| [f64::from(rating) - origin, (f64::from(rating) - origin).powi(2), f64::from(rating.abs())];
-        let sums =
-            blocks.map(|_, block| block.values.iter().map(terms).fold([0.0; 3], add))?.into_iter().fold([0.0; 3], add);
-        let count = blocks.ratings() as f64;
+        blocks.map(|_, block| block.values.iter().map(terms).fold([0.0; 3], add))
+    }
+
+    pub(super) fn from_sums(
+        origin: f64,
+        sums: Vec<[f64; 3]>,
+        ratings: usize,
+        users: usize,
+        items: usize,
+    ) -> Result<Self> {
+        let (sums, count) = (sums.into_iter().fold([0.0; 3], add), ratings as f64);
         let [offset, square, mean_size] = sums.map(|sum| sum / count);
         if !mean_size.is_finite() {
             return exec_err!("the ratings of one user and item add up to more than 3e38: scale them down");
@@ -63,6 +79,10 @@ impl Scale {
     fn default_implicit_ridge(&self, confidence: f64) -> f64 {
         (1.0 + confidence) * (0.2 * self.degree).min(3.0)
     }
+}
+
+fn add(sums: [f64; 3], more: [f64; 3]) -> [f64; 3] {
+    std::array::from_fn(|i| sums[i] + more[i])
 }
 
 /// All that is needed to solve a row, in the ratings' own units.

@@ -16,20 +16,36 @@ pub(in crate::als) fn half_step(
     (solved, blocks): (&mut Factors, &Blocks),
     workspace: &Workspace,
 ) -> Result<Loss> {
-    let isa = isa()?;
-    let basis = Basis::rotate(isa, &objective, fixed, fixed_sample).ok_or_else(overflow)?;
-    let step =
-        HalfStep { isa, objective, fixed, basis: &basis, is_cancelled: &|| workspace.check_cancelled().is_err() };
+    let basis = rotate(&objective, fixed, fixed_sample)?;
+    total_loss(solve_blocks(objective, (fixed, &basis), (solved, blocks), workspace)?)
+}
 
+pub(super) fn rotate(objective: &Objective, fixed: &mut Factors, sample: &[u32]) -> Result<Basis> {
+    Basis::rotate(isa()?, objective, fixed, sample).ok_or_else(overflow)
+}
+
+/// Solves consecutive blocks, whose rows are those of `solved`, and returns the loss of each.
+pub(super) fn solve_blocks(
+    objective: Objective,
+    (fixed, basis): (&Factors, &Basis),
+    (solved, blocks): (&mut Factors, &Blocks),
+    workspace: &Workspace,
+) -> Result<Vec<Loss>> {
+    let step =
+        HalfStep { isa: isa()?, objective, fixed, basis, is_cancelled: &|| workspace.check_cancelled().is_err() };
     let mut rows = solved.rows_mut();
     let tasks: Vec<_> = blocks.0.iter().map(|block| (block, rows.take_front(block.rows.len()))).collect();
     let losses = tasks.into_par_iter().with_max_len(1).map(|(block, rows)| {
         workspace.check_cancelled()?;
         block.with(|ratings| step.solve(ratings, rows))
     });
-    let loss: Loss = losses.collect::<Result<Vec<_>>>()?.into_iter().sum();
+    let losses = losses.collect::<Result<_>>()?;
+    workspace.check_cancelled().map(|()| losses)
+}
 
-    workspace.check_cancelled()?;
+/// Sums in the blocks' order, so that the total does not depend on who solved them.
+pub(super) fn total_loss(losses: impl IntoIterator<Item = Loss>) -> Result<Loss> {
+    let loss: Loss = losses.into_iter().sum();
     if (loss.total + loss.penalty).is_finite() { Ok(loss) } else { Err(overflow()) }
 }
 
