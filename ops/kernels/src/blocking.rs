@@ -5,10 +5,15 @@
 
 use std::ops::Range;
 
+use crate::simd::prefetch;
+
 /// A block has about this many ratings, so that building it stays in the cache.
 const BLOCK_RATINGS: u64 = 1 << 18;
 /// Past this many blocks they grow instead, since each chunk of input makes a piece for every block.
 const MOST_BLOCKS: u64 = 1024;
+
+/// Triples in about a cache line and a half.
+const WRITE_AHEAD: usize = 8;
 
 /// A row, a column, and the bits of a rating.
 pub type Triple = [u32; 3];
@@ -167,7 +172,12 @@ impl Layout {
         let mut sizes = vec![0; self.blocks.len()];
         triples.iter().for_each(|triple| sizes[block_of(triple)] += 1);
         let mut pieces: Vec<Vec<Triple>> = sizes.into_iter().map(Vec::with_capacity).collect();
-        triples.iter().for_each(|triple| pieces[block_of(triple)].push(*triple));
+        for triple in triples {
+            let piece = &mut pieces[block_of(triple)];
+            // The processor cannot foresee this many streams of writes by itself.
+            prefetch(piece, piece.len() + WRITE_AHEAD, 1);
+            piece.push(*triple);
+        }
         pieces
     }
 }

@@ -185,14 +185,14 @@ pub(crate) fn sum_each<S: Simd>(simd: S, four: [S::f32s; 4]) -> [f32; 4] {
     [simd.reduce_sum_f32s(a), simd.reduce_sum_f32s(b), simd.reduce_sum_f32s(c), simd.reduce_sum_f32s(d)]
 }
 
-/// Asks for `count` lines, from `lines[first]` on, to be brought into the cache.
+/// Asks for `count` values, from `values[first]` on, to be brought into the cache.
 #[inline(always)]
 #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
-pub(crate) fn prefetch(lines: &[Line], first: usize, count: usize) {
+pub(crate) fn prefetch<T>(values: &[T], first: usize, count: usize) {
     #[cfg(target_arch = "x86_64")]
-    for line in first..first + count {
+    for place in first..first + count {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
         // SAFETY: a prefetch is only a hint. It cannot fault, whatever the address.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(lines.as_ptr().wrapping_add(line).cast()) }
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(values.as_ptr().wrapping_add(place).cast()) }
     }
 }

@@ -27,7 +27,7 @@ struct Shared {
     /// Holds nothing. Each batch's reservation is split from it.
     account: MemoryReservation,
     in_memory: Mutex<Vec<Weak<Mutex<Place>>>>,
-    spiller: Mutex<Spiller>,
+    spiller: Spiller,
     spilled_bytes: Count,
 }
 
@@ -55,7 +55,7 @@ impl Shelf {
             pool: runtime.memory_pool.clone(),
             account: MemoryConsumer::new(name).register(&runtime.memory_pool),
             in_memory: Mutex::default(),
-            spiller: Mutex::new(Spiller::new(runtime.disk_manager.clone())),
+            spiller: Spiller::new(runtime.disk_manager.clone()),
             spilled_bytes,
         }))
     }
@@ -153,7 +153,7 @@ impl Shelf {
     fn spill(&self, batch: &RecordBatch, bytes: usize) -> Result<Place> {
         let encoded = ipc::encode(batch.schema_ref(), [Ok(batch.clone())], bytes)?;
         self.0.spilled_bytes.add(encoded.len());
-        Ok(Place::Disk(self.0.spiller.lock().write(&encoded)?))
+        Ok(Place::Disk(self.0.spiller.write(&encoded)?))
     }
 }
 

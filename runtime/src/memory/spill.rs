@@ -8,14 +8,15 @@ use bytes::Bytes;
 use datafusion::common::{Result, exec_datafusion_err};
 use datafusion::execution::disk_manager::DiskManager;
 use datafusion::execution::spill_file::{SpillFile, SpillWriter};
+use parking_lot::Mutex;
 
 /// A file is deleted with its last extent, so smaller files give disk back sooner.
 const FILE_BYTES: u64 = 128 << 20;
 
-/// Appends to one file after another.
+/// Appends to one file after another. Threads that write at once each have their own.
 pub(super) struct Spiller {
     disk: Arc<DiskManager>,
-    open: Option<OpenFile>,
+    idle: Mutex<Vec<OpenFile>>,
 }
 
 struct OpenFile {
@@ -34,12 +35,13 @@ pub(super) struct Extent {
 
 impl Spiller {
     pub(super) fn new(disk: Arc<DiskManager>) -> Self {
-        Self { disk, open: None }
+        Self { disk, idle: Mutex::default() }
     }
 
-    pub(super) fn write(&mut self, bytes: &[u8]) -> Result<Extent> {
+    pub(super) fn write(&self, bytes: &[u8]) -> Result<Extent> {
         // Taken out so that a failed write, whose length is unknown, retires the file.
-        let mut open = match self.open.take().filter(|open| open.length < FILE_BYTES) {
+        let idle = self.idle.lock().pop();
+        let mut open = match idle.filter(|open| open.length < FILE_BYTES) {
             Some(open) => open,
             None => {
                 let file = self.disk.create_tmp_file("a loop's data")?;
@@ -50,7 +52,7 @@ impl Spiller {
         written.map_err(|error| exec_datafusion_err!("cannot spill to the temporary folder (see TMPDIR): {error}"))?;
         let extent = Extent { file: open.file.clone(), offset: open.length, length: bytes.len() };
         open.length += bytes.len() as u64;
-        self.open = Some(open);
+        self.idle.lock().push(open);
         Ok(extent)
     }
 }
@@ -60,8 +62,11 @@ impl Extent {
         let path = self.file.path().ok_or_else(|| exec_datafusion_err!("loops can spill only to local files"))?;
         let mut file = File::open(path)?;
         file.seek(SeekFrom::Start(self.offset))?;
-        let mut bytes = vec![0; self.length];
-        file.read_exact(&mut bytes)?;
+        // Unlike `read_exact`, this does not zero the memory first.
+        let mut bytes = Vec::with_capacity(self.length);
+        if file.take(self.length as u64).read_to_end(&mut bytes)? < self.length {
+            return Err(exec_datafusion_err!("the spill file {} has been cut short", path.display()));
+        }
         Ok(bytes.into())
     }
 }
