@@ -19,6 +19,9 @@ use crate::runner::Failure;
 
 /// A table's columns are as wide as this many first rows need. A longer value after them sticks out.
 const MEASURED_ROWS: usize = 2000;
+/// Rows are turned into text about this much at a time, so that the text takes little memory.
+const SLICE_BYTES: usize = 1 << 17;
+const FEWEST_SLICE_ROWS: usize = 32;
 
 #[derive(Clone, Copy, ValueEnum)]
 pub(crate) enum Format {
@@ -65,10 +68,16 @@ struct Printer {
 
 impl Printer {
     fn print(&mut self, batch: &RecordBatch, is_last: bool) -> Result<(), Failure> {
-        let mut text = Vec::new();
-        self.render(batch, is_last, &mut text).map_err(DataFusionError::from)?;
-        let mut output = std::io::stdout().lock();
-        Ok(output.write_all(&text).and_then(|()| output.flush())?)
+        let (mut output, mut text) = (std::io::stdout().lock(), Vec::new());
+        let step = (SLICE_BYTES * batch.num_rows() / batch.get_array_memory_size().max(1))
+            .clamp(FEWEST_SLICE_ROWS, MEASURED_ROWS);
+        for first in (0..batch.num_rows().max(1)).step_by(step) {
+            let slice = batch.slice(first, step.min(batch.num_rows() - first));
+            text.clear();
+            self.render(&slice, is_last, &mut text).map_err(DataFusionError::from)?;
+            output.write_all(&text)?;
+        }
+        Ok(output.flush()?)
     }
 
     fn render(&mut self, batch: &RecordBatch, is_last: bool, text: &mut Vec<u8>) -> Result<(), ArrowError> {
@@ -120,7 +129,9 @@ impl Table {
             waiting.extend(cells(column, "NULL")?);
         }
         let (rows, has_header) = (self.columns[0].len(), self.widths.is_none());
-        if has_header && rows <= MEASURED_ROWS && !is_last {
+        let is_enough =
+            || rows > MEASURED_ROWS || self.columns.iter().flatten().map(String::len).sum::<usize>() > 8 * SLICE_BYTES;
+        if has_header && !is_last && !is_enough() {
             return Ok(());
         }
 
