@@ -1,12 +1,9 @@
 //! A materialized table.
 
-use std::sync::Arc;
-
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
-use datafusion::execution::TaskContext;
-use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use datafusion::execution::SendableRecordBatchStream;
 use futures::TryStreamExt;
 
 use crate::{NamedRows, Shelf, Shelved};
@@ -29,9 +26,9 @@ impl Table {
         Self { schema, batches: batches.into_iter().filter(|batch| batch.rows() > 0).collect() }
     }
 
-    /// Runs a plan onto a shelf.
-    pub(crate) async fn collect(plan: Arc<dyn ExecutionPlan>, task: Arc<TaskContext>, shelf: &Shelf) -> Result<Self> {
-        let (mut table, mut batches) = (Self::new(plan.schema()), execute_stream(plan, task)?);
+    /// Reads a stream onto a shelf.
+    pub async fn collect(mut batches: SendableRecordBatchStream, shelf: &Shelf) -> Result<Self> {
+        let mut table = Self::new(batches.schema());
         while let Some(batch) = batches.try_next().await? {
             table.push(shelf, batch)?;
         }

@@ -53,8 +53,11 @@ impl Model {
         let call = Call::new(self, "evaluate", schema.clone(), move |mut inputs: Vec<SendableRecordBatchStream>| {
             let (model, schema) = (model.clone(), schema.clone());
             async move {
-                let (table, environment, reader) =
-                    (model.read_table(inputs.remove(0)).await?, model.0.info.environment.clone(), model.clone());
+                let (table, environment, reader) = (
+                    Table::collect(inputs.remove(0), &model.0.shelf).await?,
+                    model.0.info.environment.clone(),
+                    model.clone(),
+                );
                 let test = environment.compute(move || reader.test_set(table)).await?;
                 let counts = [test.blocks.ratings(), test.skipped]
                     .map(|count| Arc::new(Int64Array::from(vec![count as i64])) as ArrayRef);

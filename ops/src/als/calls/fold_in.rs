@@ -42,7 +42,7 @@ impl Model {
                 let (model, schema) = (model.clone(), schema.clone());
                 async move {
                     let (table, environment) =
-                        (model.read_table(inputs.remove(0)).await?, model.0.info.environment.clone());
+                        (Table::collect(inputs.remove(0), &model.0.shelf).await?, model.0.info.environment.clone());
                     let (mut job, rows) =
                         environment.compute(move || model.solve_users(table, settings, top_k)).await?;
                     if !exclude_seen {

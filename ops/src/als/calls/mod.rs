@@ -12,7 +12,6 @@ mod similar;
 
 use std::sync::Arc;
 
-use cairnflow_runtime::Table;
 use cairnflow_stores::Dataset;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::Schema;
@@ -120,14 +119,6 @@ impl Model {
 
     fn workspace(&self) -> Workspace {
         Workspace::new(self.0.shelf.clone())
-    }
-
-    async fn read_table(&self, mut input: SendableRecordBatchStream) -> Result<Table> {
-        let mut table = Table::new(input.schema());
-        while let Some(batch) = input.try_next().await? {
-            table.push(&self.0.shelf, batch)?;
-        }
-        Ok(table)
     }
 
     /// The distinct rows of the ids in a stream's one column, in order. A notice counts unknown ids.

@@ -12,9 +12,9 @@ use datafusion::dataframe::DataFrame;
 use datafusion::datasource::provider_as_source;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{Expr, LogicalPlanBuilder, TableType, ident};
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::stream;
 
 use crate::dataflow::engine::batch_of;
@@ -39,8 +39,11 @@ impl Checkpoint for DataFrame {
         let physical = session.query_planner().create_physical_plan(&optimized, &session).await?;
         let namer = Environment::of(session.config())?.source_namer;
         let sources = sources::of(&[&optimized], std::slice::from_ref(&physical), namer)?;
-        let rows =
-            Table::collect(physical, session.task_ctx(), &Shelf::new("a checkpoint", session.runtime_env())).await?;
+        let rows = Table::collect(
+            execute_stream(physical, session.task_ctx())?,
+            &Shelf::new("a checkpoint", session.runtime_env()),
+        )
+        .await?;
 
         // Columns of a join may differ only by their tables, so they are stored by number.
         let fields = rows

@@ -11,7 +11,7 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNode, UserDefinedLogicalNodeCore};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, execute_stream};
 use futures::{TryStreamExt, stream};
 use tokio::sync::OnceCell;
 
@@ -107,7 +107,7 @@ impl ExecutionPlan for SharedExec {
         let batches = stream::once(async move {
             let compute = || async {
                 let shelf = Shelf::new("a loop's result", &task.runtime_env());
-                Table::collect(input, task, &shelf).await.map_err(Arc::new)
+                Table::collect(execute_stream(input, task)?, &shelf).await.map_err(Arc::new)
             };
             let table = rows.0.get_or_init(compute).await.clone().map_err(DataFusionError::Shared)?;
             Ok::<_, DataFusionError>(stream::iter(table.into_batches().into_iter().map(|batch| batch.load())))
