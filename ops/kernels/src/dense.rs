@@ -4,6 +4,7 @@
 //! promise that, and it is what lets rows be cut into any blocks without changing a bit.
 #![allow(unsafe_code)]
 
+use faer::Mat;
 use pulp::Simd;
 
 use crate::simd::{Kernel, LINE, Line, floats, load, store, vectors, vectors_mut, zeroed_lines};
@@ -77,8 +78,8 @@ pub(crate) fn add_outer_products<S: Simd, const W: usize, const R: usize>(
     }
 }
 
-/// The lower triangle of `YᵀY`, in rows as wide as those of `Y`.
-pub(crate) fn gram(isa: Isa, table: &Factors) -> Vec<f64> {
+/// `YᵀY`.
+pub(crate) fn gram(isa: Isa, table: &Factors) -> Mat<f64> {
     fn halves(isa: Isa, lines: &[Line], rank: usize, width: usize) -> Vec<f64> {
         let leaves = (lines.len() / width).div_ceil(GRAM_LEAF);
         if leaves <= 1 {
@@ -89,7 +90,9 @@ pub(crate) fn gram(isa: Isa, table: &Factors) -> Vec<f64> {
         sum.iter_mut().zip(rest).for_each(|(sum, rest)| *sum += rest);
         sum
     }
-    halves(isa, &table.lines, table.rank(), table.width())
+    let (rank, width) = (table.rank(), table.width());
+    let lower = halves(isa, &table.lines, rank, width);
+    Mat::from_fn(rank, rank, |i, j| lower[i.max(j) * width * LINE + i.min(j)])
 }
 
 struct GramLeaf<'a> {
@@ -168,8 +171,35 @@ impl Kernel for Rotate<'_> {
 /// `out = matrix · x`, for a symmetric matrix with as many rows as `x` has values.
 #[inline(always)]
 pub(crate) fn multiply_symmetric<S: Simd>(simd: S, matrix: &[Line], x: &[f32], out: &mut [Line]) {
-    out.fill(Line([0.0; LINE]));
-    for (row, &scale) in matrix.chunks_exact(out.len()).zip(x) {
-        crate::simd::add_scaled(simd, vectors_mut::<S>(out), scale, vectors::<S>(row));
+    /// Eight sums, so that no addition waits for the last.
+    const HELD: usize = 8;
+    let (matrix, out) = (vectors::<S>(matrix), vectors_mut::<S>(out));
+    let (stride, (eights, rest)) = (out.len(), out.as_chunks_mut::<HELD>());
+    for (index, out) in eights.iter_mut().enumerate() {
+        *out = sum_rows(simd, (matrix, stride), index * HELD, x);
     }
+    let (first, (pairs, last)) = (stride - rest.len(), rest.as_chunks_mut::<2>());
+    for (index, out) in pairs.iter_mut().enumerate() {
+        *out = sum_rows(simd, (matrix, stride), first + index * 2, x);
+    }
+    if let [out] = last {
+        [*out] = sum_rows(simd, (matrix, stride), stride - 1, x);
+    }
+}
+
+/// `N` vectors, from `first` on, of the sum of the rows times `scales`.
+#[inline(always)]
+fn sum_rows<S: Simd, const N: usize>(
+    simd: S,
+    (rows, stride): (&[S::f32s], usize),
+    first: usize,
+    scales: &[f32],
+) -> [S::f32s; N] {
+    let mut sums = [simd.splat_f32s(0.0); N];
+    for (row, &scale) in rows.chunks_exact(stride).zip(scales) {
+        for (sum, &entry) in sums.iter_mut().zip(&row[first..first + N]) {
+            *sum = simd.mul_add_e_f32s(simd.splat_f32s(scale), entry, *sum);
+        }
+    }
+    sums
 }

@@ -77,7 +77,7 @@ impl Factors {
     /// Adds `amount` to the first factor of every row.
     pub fn add_to_first_factor(&mut self, amount: f32) {
         let width = self.width();
-        self.lines.iter_mut().step_by(width).for_each(|line| line.0[0] += amount);
+        self.lines.par_chunks_mut(width).with_min_len(1024).for_each(|row| row[0].0[0] += amount);
     }
 
     /// Multiplies every factor by `factors`, and every intercept by `intercepts`.

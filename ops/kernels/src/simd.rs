@@ -158,6 +158,18 @@ pub(crate) fn add_scaled<S: Simd>(simd: S, out: &mut [S::f32s], scale: f32, row:
     }
 }
 
+/// Sets `out = sign · diagonal · v`, and returns `vᵀ · diagonal · v`.
+#[inline(always)]
+pub(crate) fn multiply<S: Simd>(simd: S, out: &mut [Line], sign: f32, diagonal: &[Line], v: &[Line]) -> f32 {
+    let mut sum = simd.splat_f32s(0.0);
+    for ((out, &diagonal), &v) in vectors_mut::<S>(out).iter_mut().zip(vectors::<S>(diagonal)).zip(vectors::<S>(v)) {
+        let product = simd.mul_f32s(diagonal, v);
+        sum = simd.mul_add_e_f32s(product, v, sum);
+        *out = simd.mul_f32s(simd.splat_f32s(sign), product);
+    }
+    simd.reduce_sum_f32s(sum)
+}
+
 /// The sum of each vector's lanes. Summing four together shares the shuffles.
 #[inline(always)]
 pub(crate) fn sum_each<S: Simd>(simd: S, four: [S::f32s; 4]) -> [f32; 4] {

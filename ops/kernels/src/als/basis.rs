@@ -21,7 +21,7 @@ pub struct Basis {
     pub(super) rotation: Option<Rotation>,
     /// `G`: its diagonal after a rotation, and all its rows without one.
     pub(super) gram: Vec<Line>,
-    /// The mean of `y²`, by dimension, over the ratings.
+    /// The mean of `y yᵀ` over the ratings, in the same form.
     pub(super) mean_square: Vec<Line>,
 }
 
@@ -42,22 +42,19 @@ impl Basis {
     pub fn rotate(isa: Isa, objective: &Objective, fixed: &mut Factors, sample: &[u32]) -> Option<Self> {
         let (rank, width) = (fixed.rank(), fixed.width());
         let is_implicit = matches!(objective.feedback, Feedback::Implicit { .. });
+        let sampled = || gram(isa, &gather(fixed, sample));
         // With no `G`, the basis serves only to precondition, and a sample of the rows is enough.
-        let lower = if is_implicit { gram(isa, fixed) } else { gram(isa, &gather(fixed, sample)) };
-        let matrix = Mat::from_fn(rank, rank, |i, j| lower[i.max(j) * width * LINE + i.min(j)]);
-        if !lower.iter().all(|entry| entry.is_finite()) {
+        let matrix = if is_implicit { gram(isa, fixed) } else { sampled() };
+        if !matrix.is_all_finite() {
             return None;
+        }
+        let share = 1.0 / sample.len().max(1) as f32;
+        if objective.nonnegative {
+            let (gram, mean_square) = (scaled_rows(&matrix, is_implicit.into()), scaled_rows(&sampled(), share));
+            return Some(Self { rotation: None, gram, mean_square });
         }
 
         let mut basis = Self { rotation: None, gram: zeroed_lines(width), mean_square: zeroed_lines(width) };
-        if objective.nonnegative {
-            basis.gram = zeroed_lines(rank * width);
-            for (i, row) in basis.gram.chunks_mut(width).enumerate().filter(|_| is_implicit) {
-                (0..rank).for_each(|j| floats_mut(row)[j] = matrix[(i, j)] as f32);
-            }
-            return Some(basis);
-        }
-
         let (values, vectors) = eigen(&matrix)?;
         // Largest first, so that the leading dimensions carry most of each prediction.
         let rotation = Rotation::new(rank, |row, column| vectors[(row, rank - 1 - column)] as f32);
@@ -66,7 +63,6 @@ impl Basis {
         if is_implicit {
             (0..rank).for_each(|d| floats_mut(&mut basis.gram)[d] = values[rank - 1 - d].max(0.0) as f32);
         }
-        let share = 1.0 / sample.len().max(1) as f32;
         for &row in sample {
             let means = floats_mut(&mut basis.mean_square).iter_mut();
             means.zip(fixed.row(row as usize)).for_each(|(mean, y)| *mean += share * y * y);
@@ -91,6 +87,15 @@ fn gather(table: &Factors, rows: &[u32]) -> Factors {
     let mut gathered = Factors::zeros(rows.len(), table.rank());
     rows.iter().enumerate().for_each(|(to, &from)| gathered.rows_mut().set(to, table.row(from as usize), 0.0));
     gathered
+}
+
+fn scaled_rows(matrix: &Mat<f64>, scale: f32) -> Vec<Line> {
+    let (rank, width) = (matrix.nrows(), matrix.nrows().div_ceil(LINE));
+    let mut lines = zeroed_lines(rank * width);
+    for (i, row) in lines.chunks_mut(width).enumerate() {
+        (0..rank).for_each(|j| floats_mut(row)[j] = matrix[(i, j)] as f32 * scale);
+    }
+    lines
 }
 
 /// Eigenvalues in rising order, and their vectors as columns.

@@ -1,57 +1,56 @@
 //! Preconditioned conjugate gradients from a row's last value.
 //!
-//! The fast solver preconditions by a diagonal. The exact solver preconditions by a Cholesky factor,
-//! so its first step solves the row and its second refines away the rounding. Every step is an exact
-//! line search, so the loss never rises, and how much it falls is known without another pass.
+//! Each step knows the loss along its line exactly, so the loss never rises, and how much it falls is
+//! known without another pass.
 
 use pulp::Simd;
 
 use super::row::Row;
 use super::sweep::{Pass, sweep};
-use super::{HalfStep, RowSolver};
-use crate::simd::{Line, add_scaled, dot, vectors, vectors_mut, zeroed_lines};
+use crate::simd::{Line, add_scaled, dot, multiply, vectors, vectors_mut, zeroed_lines};
 
-const STEPS: usize = 2;
 /// Below this a step cannot be told from rounding, and dividing by it could overflow.
 const NEGLIGIBLE: f32 = 1e-24;
 
-pub(super) type Fast = ConjugateGradient<Diagonal>;
-
 /// An approximate inverse of a row's matrix.
 pub(super) trait Preconditioner {
-    const IS_QUICK: bool;
-
-    fn new(step: &HalfStep<'_>) -> Self;
-
-    /// `base` is the diagonal of `G` plus the ridge.
-    fn prepare<S: Simd, const W: usize, const R: usize>(&mut self, simd: S, row: &Row<'_>, base: &[Line]);
-
     /// Applies the inverse to a residual and its intercept's part. Returns the intercept's part of `out`.
     fn apply<S: Simd>(&mut self, simd: S, row: &Row<'_>, residual: (&[Line], f32), out: &mut [Line]) -> f32;
 }
 
-pub(super) struct ConjugateGradient<P> {
-    preconditioner: P,
-    memory: Vec<Line>,
+/// The search for one row. Names that end in `_b` are the intercept's part of the vector of the same name.
+pub(super) struct Search<'a> {
+    row: &'a Row<'a>,
+    x: &'a mut [Line],
+    x_b: &'a mut f32,
+    /// The diagonal of `G` plus the ridge.
+    pub(super) base: &'a [Line],
+    base_b: f32,
+    residual: &'a mut [Line],
+    residual_b: f32,
+    direction: &'a mut [Line],
+    direction_b: f32,
+    scratch: &'a mut [Line],
+    slope: f32,
+    /// The row's share of the objective.
+    pub(super) loss: f32,
 }
 
-impl<P: Preconditioner> RowSolver for ConjugateGradient<P> {
-    const IS_QUICK: bool = P::IS_QUICK;
-
-    fn new(step: &HalfStep<'_>) -> Self {
-        Self { preconditioner: P::new(step), memory: zeroed_lines(4 * step.fixed.width()) }
+impl<'a> Search<'a> {
+    /// Working memory for rows of `width` lines.
+    pub(super) fn memory(width: usize) -> Vec<Line> {
+        zeroed_lines(4 * width)
     }
 
-    // Names that end in `_b` are the intercept's part of the vector of the same name.
+    /// Finds the loss and the residual at `x`, in one pass.
     #[inline(always)]
-    fn solve<S: Simd, const W: usize, const R: usize>(
-        &mut self,
+    pub(super) fn begin<S: Simd, const W: usize>(
         simd: S,
-        row: &Row<'_>,
-        x: &mut [Line],
-        x_b: &mut f32,
-    ) -> f32 {
-        let (base, rest) = self.memory.split_at_mut(row.width);
+        row: &'a Row<'a>,
+        (x, x_b): (&'a mut [Line], &'a mut f32),
+        memory: &'a mut [Line],
+    ) -> Self {
+        let (base, rest) = memory.split_at_mut(row.width);
         let (residual, rest) = rest.split_at_mut(row.width);
         let (direction, rest) = rest.split_at_mut(row.width);
         let (scratch, x) = (&mut rest[..row.width], &mut x[..row.width]);
@@ -59,91 +58,80 @@ impl<P: Preconditioner> RowSolver for ConjugateGradient<P> {
         for (base, &gram) in vectors_mut::<S>(base).iter_mut().zip(vectors::<S>(&row.basis.gram[..row.width])) {
             *base = simd.add_f32s(gram, simd.splat_f32s(row.ridge));
         }
-        self.preconditioner.prepare::<S, W, R>(simd, row, base);
-
-        let mut loss = multiply(simd, residual, -1.0, base, x) + base_b * *x_b * *x_b;
+        let quadratic = multiply(simd, residual, -1.0, base, x) + base_b * *x_b * *x_b;
         let sums = sweep::<S, W>(simd, row, Pass::Residual, (x, *x_b), residual);
-        loss += sums.squares;
-        let mut residual_b = sums.coefficients - base_b * *x_b;
-
-        let mut direction_b = self.preconditioner.apply(simd, row, (residual, residual_b), direction);
-        let mut slope = dot(simd, vectors::<S>(residual), vectors::<S>(direction)) + residual_b * direction_b;
-        for step in 1..=STEPS {
-            let mut curvature = multiply(simd, scratch, 1.0, base, direction) + base_b * direction_b * direction_b;
-            let sums = match step {
-                STEPS => sweep::<S, W>(simd, row, Pass::Curvature, (direction, direction_b), scratch),
-                _ => sweep::<S, W>(simd, row, Pass::Product, (direction, direction_b), scratch),
-            };
-            curvature += sums.squares;
-            if slope < NEGLIGIBLE || curvature < NEGLIGIBLE {
-                break;
-            }
-            let length = slope / curvature;
-            add_scaled(simd, vectors_mut::<S>(x), length, vectors::<S>(direction));
-            *x_b += length * direction_b;
-            loss -= length * slope;
-            if step == STEPS {
-                break;
-            }
-
-            add_scaled(simd, vectors_mut::<S>(residual), -length, vectors::<S>(scratch));
-            residual_b -= length * (sums.coefficients + base_b * direction_b);
-            let scratch_b = self.preconditioner.apply(simd, row, (residual, residual_b), scratch);
-            let next_slope = dot(simd, vectors::<S>(residual), vectors::<S>(scratch)) + residual_b * scratch_b;
-            let kept = next_slope / slope;
-            for (direction, &fresh) in vectors_mut::<S>(direction).iter_mut().zip(vectors::<S>(scratch)) {
-                *direction = simd.mul_add_e_f32s(simd.splat_f32s(kept), *direction, fresh);
-            }
-            (direction_b, slope) = (kept * direction_b + scratch_b, next_slope);
-        }
-        loss
-    }
-}
-
-/// Sets `out = sign · diagonal · v`, and returns `vᵀ · diagonal · v`.
-#[inline(always)]
-fn multiply<S: Simd>(simd: S, out: &mut [Line], sign: f32, diagonal: &[Line], v: &[Line]) -> f32 {
-    let mut sum = simd.splat_f32s(0.0);
-    for ((out, &diagonal), &v) in vectors_mut::<S>(out).iter_mut().zip(vectors::<S>(diagonal)).zip(vectors::<S>(v)) {
-        let product = simd.mul_f32s(diagonal, v);
-        sum = simd.mul_add_e_f32s(product, v, sum);
-        *out = simd.mul_f32s(simd.splat_f32s(sign), product);
-    }
-    simd.reduce_sum_f32s(sum)
-}
-
-/// The diagonal that the row's matrix would have if its ratings were of average fixed rows.
-pub(super) struct Diagonal {
-    inverse: Vec<Line>,
-    inverse_b: f32,
-}
-
-impl Preconditioner for Diagonal {
-    const IS_QUICK: bool = true;
-
-    fn new(step: &HalfStep<'_>) -> Self {
-        Self { inverse: zeroed_lines(step.fixed.width()), inverse_b: 0.0 }
+        let (loss, residual_b) = (quadratic + sums.squares, sums.coefficients - base_b * *x_b);
+        Self { row, x, x_b, base, base_b, residual, residual_b, direction, direction_b: 0.0, scratch, slope: 0.0, loss }
     }
 
+    /// Chooses a first direction. The steps that follow must use the same preconditioner.
     #[inline(always)]
-    fn prepare<S: Simd, const W: usize, const R: usize>(&mut self, simd: S, row: &Row<'_>, base: &[Line]) {
-        let terms = vectors::<S>(base).iter().zip(vectors::<S>(&row.basis.mean_square[..row.width]));
-        for (inverse, (&base, &mean_square)) in vectors_mut::<S>(&mut self.inverse[..row.width]).iter_mut().zip(terms) {
-            let diagonal = simd.mul_add_e_f32s(simd.splat_f32s(row.total_weight), mean_square, base);
-            *inverse = simd.div_f32s(simd.splat_f32s(1.0), diagonal);
-        }
-        self.inverse_b = row.intercept_ridge.map_or(0.0, |ridge| 1.0 / (row.total_weight + ridge));
+    pub(super) fn aim<S: Simd>(&mut self, simd: S, preconditioner: &mut impl Preconditioner) {
+        self.direction_b = preconditioner.apply(simd, self.row, (self.residual, self.residual_b), self.direction);
+        self.slope =
+            dot(simd, vectors::<S>(self.residual), vectors::<S>(self.direction)) + self.residual_b * self.direction_b;
     }
 
+    /// Moves to the least loss along the direction, and chooses the next, in one pass.
+    /// Returns false if there is nothing left to gain.
     #[inline(always)]
-    fn apply<S: Simd>(
-        &mut self,
-        simd: S,
-        row: &Row<'_>,
-        (residual, residual_b): (&[Line], f32),
-        out: &mut [Line],
-    ) -> f32 {
-        multiply(simd, out, 1.0, &self.inverse[..row.width], residual);
-        self.inverse_b * residual_b
+    pub(super) fn step<S: Simd, const W: usize>(&mut self, simd: S, preconditioner: &mut impl Preconditioner) -> bool {
+        let Some((length, product_b)) = self.advance::<S, W>(simd, Pass::Product, 1.0) else { return false };
+        add_scaled(simd, vectors_mut::<S>(self.residual), -length, vectors::<S>(self.scratch));
+        self.residual_b -= length * product_b;
+
+        let fresh_b = preconditioner.apply(simd, self.row, (self.residual, self.residual_b), self.scratch);
+        let slope = dot(simd, vectors::<S>(self.residual), vectors::<S>(self.scratch)) + self.residual_b * fresh_b;
+        let kept = slope / self.slope;
+        for (direction, &fresh) in vectors_mut::<S>(self.direction).iter_mut().zip(vectors::<S>(self.scratch)) {
+            *direction = simd.mul_add_e_f32s(simd.splat_f32s(kept), *direction, fresh);
+        }
+        (self.direction_b, self.slope) = (kept * self.direction_b + fresh_b, slope);
+        true
+    }
+
+    /// Moves `stretch` times as far as the least loss along the direction, in half a pass, and returns the loss.
+    /// Any stretch between 0 and 2 lowers it.
+    #[inline(always)]
+    pub(super) fn finish<S: Simd, const W: usize>(mut self, simd: S, stretch: f32) -> f32 {
+        self.advance::<S, W>(simd, Pass::Curvature, stretch);
+        self.loss
+    }
+
+    /// Returns the step's length, and the intercept's part of the product that is left in `scratch`.
+    #[inline(always)]
+    fn advance<S: Simd, const W: usize>(&mut self, simd: S, pass: Pass, stretch: f32) -> Option<(f32, f32)> {
+        let product_b = self.base_b * self.direction_b;
+        let quadratic = multiply(simd, self.scratch, 1.0, self.base, self.direction) + product_b * self.direction_b;
+        let sums = sweep::<S, W>(simd, self.row, pass, (self.direction, self.direction_b), self.scratch);
+        let curvature = quadratic + sums.squares;
+        if self.slope < NEGLIGIBLE || curvature < NEGLIGIBLE {
+            return None;
+        }
+        let length = stretch * self.slope / curvature;
+        add_scaled(simd, vectors_mut::<S>(self.x), length, vectors::<S>(self.direction));
+        *self.x_b += length * self.direction_b;
+        self.loss -= (2.0 - stretch) * length * self.slope;
+        Some((length, product_b + sums.coefficients))
+    }
+
+    /// Whether the direction is shorter than this share of the row.
+    #[inline(always)]
+    pub(super) fn is_step_within<S: Simd>(&self, simd: S, share: f32) -> bool {
+        let (x, direction) = (vectors::<S>(self.x), vectors::<S>(self.direction));
+        dot(simd, direction, direction) <= share * share * dot(simd, x, x)
+    }
+
+    /// Whether the row is certainly within this share of its own size from the solution, in the norm of `base`.
+    /// The row's matrix is at least `base`, so the residual over `base` bounds the error.
+    #[inline(always)]
+    pub(super) fn is_solved_within<S: Simd>(&mut self, simd: S, share: f32) -> bool {
+        let size = multiply(simd, self.scratch, 1.0, self.base, self.x) + self.base_b * *self.x_b * *self.x_b;
+        let mut error = simd.splat_f32s(0.0);
+        for (&residual, &base) in vectors::<S>(self.residual).iter().zip(vectors::<S>(self.base)) {
+            error = simd.mul_add_e_f32s(simd.div_f32s(residual, base), residual, error);
+        }
+        let error_b = self.row.intercept_ridge.map_or(0.0, |ridge| self.residual_b * self.residual_b / ridge);
+        simd.reduce_sum_f32s(error) + error_b <= share * share * size
     }
 }

@@ -33,10 +33,8 @@ pub(super) struct Cholesky {
     ratings: Vec<Line>,
 }
 
-impl Preconditioner for Cholesky {
-    const IS_QUICK: bool = false;
-
-    fn new(step: &HalfStep<'_>) -> Self {
+impl Cholesky {
+    pub(super) fn new(step: &HalfStep<'_>) -> Self {
         let normal = NormalMatrix::new(step);
         let memory = MemBuffer::new(cholesky_in_place_scratch::<f32>(normal.size, Par::Seq, Default::default()));
         let vector = || zeroed_lines(normal.width);
@@ -45,8 +43,9 @@ impl Preconditioner for Cholesky {
         Self { normal, factor, is_dual: false, root_inverse, scaled: Vec::new(), unknowns, ratings }
     }
 
+    /// `base` is the diagonal of `G` plus the ridge.
     #[inline(always)]
-    fn prepare<S: Simd, const W: usize, const R: usize>(&mut self, simd: S, row: &Row<'_>, base: &[Line]) {
+    pub(super) fn prepare<S: Simd, const W: usize, const R: usize>(&mut self, simd: S, row: &Row<'_>, base: &[Line]) {
         let size = self.normal.size;
         let diagonal = &mut floats_mut(&mut self.unknowns)[..size];
         diagonal[..row.rank].copy_from_slice(&floats(base)[..row.rank]);
@@ -61,41 +60,6 @@ impl Preconditioner for Cholesky {
         }
     }
 
-    #[inline(always)]
-    fn apply<S: Simd>(
-        &mut self,
-        simd: S,
-        row: &Row<'_>,
-        (residual, residual_b): (&[Line], f32),
-        out: &mut [Line],
-    ) -> f32 {
-        let (size, width) = (self.normal.size, self.normal.width);
-        let unknowns = floats_mut(&mut self.unknowns);
-        unknowns[..row.rank].copy_from_slice(&floats(residual)[..row.rank]);
-        unknowns[row.rank..size].fill(residual_b);
-
-        if self.is_dual {
-            scale(simd, &mut self.unknowns, &self.root_inverse);
-            self.ratings.fill(Line([0.0; LINE]));
-            for (out, z) in floats_mut(&mut self.ratings).iter_mut().zip(self.scaled.chunks_exact(width)) {
-                *out = dot(simd, vectors::<S>(z), vectors::<S>(&self.unknowns));
-            }
-            self.factor.solve(simd, &mut self.ratings);
-            for (&amount, z) in floats(&self.ratings).iter().zip(self.scaled.chunks_exact(width)) {
-                add_scaled(simd, vectors_mut::<S>(&mut self.unknowns), -amount, vectors::<S>(z));
-            }
-            scale(simd, &mut self.unknowns, &self.root_inverse);
-        } else {
-            self.factor.solve(simd, &mut self.unknowns);
-        }
-
-        let unknowns = floats(&self.unknowns);
-        floats_mut(out)[..row.rank].copy_from_slice(&unknowns[..row.rank]);
-        unknowns[row.rank..size].first().copied().unwrap_or(0.0)
-    }
-}
-
-impl Cholesky {
     /// Factors the matrix with a row for each rating, given `D` in `unknowns`, unless that would be imprecise.
     #[inline(always)]
     fn prepare_dual<S: Simd>(&mut self, simd: S, row: &Row<'_>) -> bool {
@@ -127,6 +91,41 @@ impl Cholesky {
         }
         self.factor.compute(matrix, row.count, dual_width);
         true
+    }
+}
+
+impl Preconditioner for Cholesky {
+    #[inline(always)]
+    fn apply<S: Simd>(
+        &mut self,
+        simd: S,
+        row: &Row<'_>,
+        (residual, residual_b): (&[Line], f32),
+        out: &mut [Line],
+    ) -> f32 {
+        let (size, width) = (self.normal.size, self.normal.width);
+        let unknowns = floats_mut(&mut self.unknowns);
+        unknowns[..row.rank].copy_from_slice(&floats(residual)[..row.rank]);
+        unknowns[row.rank..size].fill(residual_b);
+
+        if self.is_dual {
+            scale(simd, &mut self.unknowns, &self.root_inverse);
+            self.ratings.fill(Line([0.0; LINE]));
+            for (out, z) in floats_mut(&mut self.ratings).iter_mut().zip(self.scaled.chunks_exact(width)) {
+                *out = dot(simd, vectors::<S>(z), vectors::<S>(&self.unknowns));
+            }
+            self.factor.solve(simd, &mut self.ratings);
+            for (&amount, z) in floats(&self.ratings).iter().zip(self.scaled.chunks_exact(width)) {
+                add_scaled(simd, vectors_mut::<S>(&mut self.unknowns), -amount, vectors::<S>(z));
+            }
+            scale(simd, &mut self.unknowns, &self.root_inverse);
+        } else {
+            self.factor.solve(simd, &mut self.unknowns);
+        }
+
+        let unknowns = floats(&self.unknowns);
+        floats_mut(out)[..row.rank].copy_from_slice(&unknowns[..row.rank]);
+        unknowns[row.rank..size].first().copied().unwrap_or(0.0)
     }
 }
 

@@ -16,6 +16,9 @@
 mod basis;
 mod cg;
 mod cholesky;
+mod diagonal;
+mod exact;
+mod fast;
 mod nonnegative;
 mod normal;
 mod row;
@@ -143,14 +146,16 @@ impl Chunk<'_> {
         if let Some(rotation) = &basis.rotation {
             rotation.apply(isa, self.rows.lines);
         }
-        // Common widths get their own copy of the fast solver, with its loops unrolled.
+        // Common widths get their own copy of a solver, with its loops unrolled.
         match (objective.nonnegative, objective.solver, fixed.width()) {
+            (true, _, 4) => isa.run(Solving::<nonnegative::CoordinateDescent, 4>::new(self)),
             (true, ..) => isa.run(Solving::<nonnegative::CoordinateDescent, 0>::new(self)),
-            (_, Solver::Exact, _) => isa.run(Solving::<cg::ConjugateGradient<cholesky::Cholesky>, 0>::new(self)),
-            (_, Solver::Fast, 1) => isa.run(Solving::<cg::Fast, 1>::new(self)),
-            (_, Solver::Fast, 2) => isa.run(Solving::<cg::Fast, 2>::new(self)),
-            (_, Solver::Fast, 4) => isa.run(Solving::<cg::Fast, 4>::new(self)),
-            (_, Solver::Fast, _) => isa.run(Solving::<cg::Fast, 0>::new(self)),
+            (_, Solver::Exact, 4) => isa.run(Solving::<exact::Exact, 4>::new(self)),
+            (_, Solver::Exact, _) => isa.run(Solving::<exact::Exact, 0>::new(self)),
+            (_, Solver::Fast, 1) => isa.run(Solving::<fast::Fast, 1>::new(self)),
+            (_, Solver::Fast, 2) => isa.run(Solving::<fast::Fast, 2>::new(self)),
+            (_, Solver::Fast, 4) => isa.run(Solving::<fast::Fast, 4>::new(self)),
+            (_, Solver::Fast, _) => isa.run(Solving::<fast::Fast, 0>::new(self)),
         }
     }
 }
@@ -162,13 +167,12 @@ trait RowSolver {
 
     fn new(step: &HalfStep<'_>) -> Self;
 
-    /// Improves `x` and `intercept`, and returns the row's share of the objective.
+    /// Improves a row's factors and intercept, and returns the row's share of the objective.
     fn solve<S: Simd, const W: usize, const R: usize>(
         &mut self,
         simd: S,
         row: &row::Row<'_>,
-        x: &mut [crate::simd::Line],
-        intercept: &mut f32,
+        x: (&mut [crate::simd::Line], &mut f32),
     ) -> f32;
 }
 
@@ -196,7 +200,7 @@ impl<T: RowSolver, const WIDTH: usize> Kernel for Solving<'_, T, WIDTH> {
                 break;
             }
             let row = terms.row(simd, index, width);
-            loss.total += f64::from(solver.solve::<S, W, R>(simd, &row, x, intercept));
+            loss.total += f64::from(solver.solve::<S, W, R>(simd, &row, (x, intercept)));
             loss.penalty += f64::from(row.penalty(simd, x, *intercept));
         }
         loss

@@ -5,7 +5,7 @@ use pulp::Simd;
 use super::row::Row;
 use super::{Feedback, HalfStep};
 use crate::dense::{GRAM_DEPTH, add_outer_products};
-use crate::simd::{LINE, Line, floats_mut, vectors, vectors_mut, zeroed_lines};
+use crate::simd::{LINE, Line, add_scaled, floats_mut, vectors, vectors_mut, zeroed_lines};
 
 /// `Σ weight · y yᵀ`, where `y` has a 1 after its factors if there are intercepts.
 pub(super) struct NormalMatrix {
@@ -13,7 +13,6 @@ pub(super) struct NormalMatrix {
     pub(super) size: usize,
     /// Lines in each row of `lines`.
     pub(super) width: usize,
-    /// Only the lower triangle is meaningful.
     pub(super) lines: Vec<Line>,
     gathered: Vec<Line>,
 }
@@ -27,9 +26,34 @@ impl NormalMatrix {
     }
 
     #[inline(always)]
-    pub(super) fn fill<S: Simd, const W: usize, const R: usize>(&mut self, simd: S, row: &Row<'_>) {
+    fn clear(&mut self) {
         self.lines.clear();
         self.lines.resize(self.size * self.width, Line([0.0; LINE]));
+    }
+
+    /// The whole matrix that the row would have if its ratings were of average fixed rows, in a basis without a rotation.
+    #[inline(always)]
+    pub(super) fn fill_as_average<S: Simd>(&mut self, simd: S, row: &Row<'_>) {
+        self.clear();
+        for (sums, mean) in self.lines.chunks_exact_mut(self.width).zip(row.basis.mean_square.chunks_exact(row.width)) {
+            add_scaled(simd, vectors_mut::<S>(sums), row.total_weight, vectors::<S>(mean));
+        }
+        if row.intercept_ridge.is_some() {
+            floats_mut(&mut self.lines)[row.rank * (self.width * LINE + 1)] = row.total_weight;
+        }
+    }
+
+    /// Copies the lower triangle to the upper.
+    #[inline(always)]
+    pub(super) fn mirror(&mut self) {
+        let (matrix, stride) = (floats_mut(&mut self.lines), self.width * LINE);
+        (0..self.size).for_each(|i| (0..i).for_each(|j| matrix[j * stride + i] = matrix[i * stride + j]));
+    }
+
+    /// Only the lower triangle is meaningful.
+    #[inline(always)]
+    pub(super) fn fill<S: Simd, const W: usize, const R: usize>(&mut self, simd: S, row: &Row<'_>) {
+        self.clear();
         for first in (0..row.count).step_by(GRAM_DEPTH) {
             let gathered = &mut self.gathered[..(row.count - first).min(GRAM_DEPTH) * self.width];
             for (rating, out) in (first..).zip(gathered.chunks_exact_mut(self.width)) {

@@ -166,3 +166,30 @@ fn a_singular_problem_stays_finite_long_after_it_has_converged() {
         assert!(problem.loss() < first, "{objective:?}");
     }
 }
+
+#[test]
+fn every_instruction_set_gives_the_portable_predictions() {
+    let feedbacks =
+        [Feedback::Explicit { center: 1.5, scale: 0.5, intercepts: true }, Feedback::Implicit { alpha: 2.0 }];
+    for (feedback, solver, nonnegative) in feedbacks.into_iter().flat_map(|feedback| {
+        [(feedback, Solver::Fast, false), (feedback, Solver::Exact, false), (feedback, Solver::Exact, true)]
+    }) {
+        let objective = Objective { feedback, flat_ridge: 2.0, ridge_per_rating: 0.05, nonnegative, solver };
+        for rank in [10, 50, 64, 200] {
+            let predictions = |isa: Isa| {
+                let mut problem = Problem::random(rank as u64, rank, objective);
+                (0..20).for_each(|_| _ = problem.step(isa));
+                let Problem { solved, fixed, .. } = problem;
+                let score =
+                    |pair: usize| solved.row(pair % ROWS).iter().zip(fixed.row(pair / ROWS)).map(|(x, y)| x * y).sum();
+                (0..ROWS * COLUMNS).map(score).collect::<Vec<f32>>()
+            };
+            let mut all: Vec<_> = Isa::available().into_iter().map(predictions).collect();
+            let portable = all.pop().unwrap();
+            for other in all {
+                let gap = other.iter().zip(&portable).map(|(a, b)| (a - b).abs()).fold(0.0, f32::max);
+                assert!(gap < 1e-4, "{gap} at rank {rank} of {objective:?}");
+            }
+        }
+    }
+}
