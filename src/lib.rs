@@ -29,8 +29,10 @@ mod sql;
 mod system;
 
 #[cfg(doctest)]
+#[doc = include_str!("../docs/loops.md")]
 #[doc = include_str!("../docs/rust.md")]
-struct RustManual;
+#[doc = include_str!("../docs/stores.md")]
+struct Manual;
 
 pub use cairnflow_ops::als;
 pub use files::CsvInteger;

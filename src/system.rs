@@ -101,8 +101,11 @@ impl TableProvider for SystemTable {
 
 async fn models(store: &Store) -> Rows {
     let (models, mut rows) = (store.models(), Vec::new());
-    let root =
-        store.location().map_or(String::new(), |location| format!("{}/", location.to_string().trim_end_matches('/')));
+    let root = store.location().map_or(String::new(), |location| {
+        let text = location.to_string();
+        let folder = text.split_once('?').filter(|_| location.local_path().is_none()).map_or(&*text, |(url, _)| url);
+        format!("{}/", folder.trim_end_matches('/'))
+    });
     for (name, manifest) in models.list().await? {
         rows.push(match manifest {
             Err(error) => json!({ "name": name, "error": error.to_string() }),
@@ -110,7 +113,7 @@ async fn models(store: &Store) -> Rows {
                 "name": name,
                 "model_type": model.model_type,
                 "created_at": model.created_at,
-                "size_bytes": model.files.iter().map(|file| file.size).sum::<u64>(),
+                "size_bytes": model.size(),
                 "version": model.id,
                 "run_id": model.run_id,
                 "location": format!("{root}{}", models.folder_of(&model)?),

@@ -65,7 +65,7 @@ mod with_ballista {
     use cairnflow_cluster::{Executor, Scheduler};
 
     use super::{Listening, Server};
-    use crate::runner::Failure;
+    use crate::failure::Failure;
 
     pub(crate) async fn connect(session: &Session, address: &str) -> Result<(), Failure> {
         Ok(cairnflow_cluster::connect(session, address).await?)
@@ -108,7 +108,7 @@ mod without_ballista {
     use cairnflow::Session;
 
     use super::Server;
-    use crate::runner::Failure;
+    use crate::failure::Failure;
 
     pub(crate) async fn connect(_session: &Session, _address: &str) -> Result<(), Failure> {
         Err(missing("--cluster"))

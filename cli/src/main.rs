@@ -2,6 +2,7 @@
 
 mod arguments;
 mod cluster;
+mod failure;
 mod output;
 mod progress;
 mod runner;
@@ -18,8 +19,9 @@ use datafusion::common::Result;
 use tracing_subscriber::filter::LevelFilter;
 
 use arguments::Arguments;
+use failure::Failure;
 use progress::Reporter;
-use runner::{Failure, Runner};
+use runner::Runner;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -15,7 +15,7 @@ use futures::TryStreamExt;
 use tokio::sync::mpsc;
 use unicode_width::UnicodeWidthStr;
 
-use crate::runner::Failure;
+use crate::failure::Failure;
 
 /// A table's columns are as wide as this many first rows need. A longer value after them sticks out.
 const MEASURED_ROWS: usize = 2000;

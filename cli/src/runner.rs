@@ -1,64 +1,16 @@
 //! Running statements from arguments, files and pipes.
 
-use std::io::ErrorKind;
-use std::process::ExitCode;
 use std::time::Duration;
 
-use cairnflow::stores::redact;
 use cairnflow::{Parameters, Session, split_statements};
-use datafusion::common::DataFusionError;
 use datafusion::common::runtime::SpawnedTask;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::arguments::Script;
+use crate::failure::Failure;
 use crate::output::{self, Format};
 
 const SETTLING_TIME: Duration = Duration::from_secs(5);
-
-/// Why statements stopped before their end.
-pub(crate) enum Failure {
-    Error(String),
-    Interrupted,
-    /// The reader of the results has gone, as `head` does.
-    OutputClosed,
-}
-
-impl Failure {
-    /// Tells the user, and gives the exit status that a shell would for the same cause.
-    pub(crate) fn report(self) -> ExitCode {
-        match self {
-            Self::Error(message) => {
-                eprintln!("error: {}", redact(&message));
-                ExitCode::FAILURE
-            }
-            Self::Interrupted => {
-                eprintln!("interrupted: the same statement carries on from its last checkpoint");
-                ExitCode::from(130)
-            }
-            Self::OutputClosed => ExitCode::from(141),
-        }
-    }
-}
-
-impl From<DataFusionError> for Failure {
-    fn from(error: DataFusionError) -> Self {
-        let mut error = &error;
-        loop {
-            error = match error {
-                DataFusionError::Shared(inner) => inner,
-                DataFusionError::Diagnostic(_, inner) => inner,
-                DataFusionError::SQL(syntax, _) => return Self::Error(syntax.to_string()),
-                other => return Self::Error(other.message().into_owned()),
-            }
-        }
-    }
-}
-
-impl From<std::io::Error> for Failure {
-    fn from(error: std::io::Error) -> Self {
-        if error.kind() == ErrorKind::BrokenPipe { Self::OutputClosed } else { Self::Error(error.to_string()) }
-    }
-}
 
 /// Runs `work` until it ends or Ctrl-C drops it, which cancels whatever it started.
 pub(crate) async fn interruptible(
@@ -97,7 +49,7 @@ impl Runner {
         Ok(())
     }
 
-    /// Runs each statement as soon as its semicolon arrives.
+    /// Runs each statement once a line ends with its semicolon.
     pub(crate) async fn run_standard_input(self) -> Result<(), Failure> {
         let (mut input, mut pending) = (BufReader::new(tokio::io::stdin()), String::new());
         while input.read_line(&mut pending).await? > 0 {

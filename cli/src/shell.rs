@@ -4,7 +4,8 @@ use cairnflow::split_statements;
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
 
-use crate::runner::{Failure, Runner, interruptible, settle};
+use crate::failure::Failure;
+use crate::runner::{Runner, interruptible, settle};
 
 const HELP: &str = "\
 End a statement with a semicolon. Ctrl-C stops one, and Ctrl-D or \\q leaves.

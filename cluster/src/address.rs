@@ -6,7 +6,8 @@ use std::str::FromStr;
 use datafusion::common::{DataFusionError, Result, config_datafusion_err};
 use url::Url;
 
-use crate::DEFAULT_PORT;
+/// The scheduler's port, unless another is given.
+const DEFAULT_PORT: u16 = 50050;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Address {

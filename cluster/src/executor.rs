@@ -111,7 +111,10 @@ impl Executor {
     /// Ballista binds the ports itself, and announces the numbers that it was given, so 0 will not do.
     fn ports(&self) -> Result<[u16; 2]> {
         let listen = |offset: u16| {
-            let address = SocketAddr::new(self.bind, self.port.map_or(0, |port| port.saturating_add(offset)));
+            let address = SocketAddr::new(
+                self.bind,
+                self.port.filter(|&port| port != 0).map_or(0, |port| port.saturating_add(offset)),
+            );
             TcpListener::bind(address).map_err(|error| exec_datafusion_err!("cannot listen on {address}: {error}"))
         };
         let (data, control) = (listen(0)?, listen(1)?);

@@ -35,8 +35,5 @@ pub use executor::Executor;
 pub use logs::forward_logs;
 pub use scheduler::Scheduler;
 
-/// The scheduler's port, unless another is given.
-pub const DEFAULT_PORT: u16 = 50050;
-
 /// A plan lists its files, so that of a large job is well past gRPC's usual limit.
 const MOST_MESSAGE_BYTES: u32 = 512 << 20;

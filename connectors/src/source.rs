@@ -80,13 +80,19 @@ impl fmt::Display for Relation {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Origin {
     Relation(Relation),
     Query(String),
 }
 
 impl Origin {
+    /// A query may give `dblink` a connection string. Such a query is never shown, recorded or shared.
+    pub(crate) fn may_hold_secret(&self) -> bool {
+        let Self::Query(query) = self else { return false };
+        ["password", "://"].iter().any(|sign| query.to_lowercase().contains(sign))
+    }
+
     pub(crate) async fn resolve(transaction: &Transaction, options: &Options) -> Result<Self> {
         let schema = options.dbschema.as_deref();
         match (&options.dbtable, &options.query) {
@@ -104,6 +110,12 @@ impl Origin {
             (None, Some(query)) => Ok(Self::Query(query.trim().trim_end_matches(';').to_owned())),
             _ => plan_err!("a Postgres table needs exactly one of the options dbtable and query"),
         }
+    }
+}
+
+impl fmt::Debug for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.may_hold_secret() { f.write_str("***") } else { fmt::Display::fmt(self, f) }
     }
 }
 
@@ -158,6 +170,7 @@ impl Source {
         let database = self.database.name();
         match &self.origin {
             Origin::Relation(Relation { schema, name }) => format!("{database}.{schema}.{name}"),
+            Origin::Query(_) if self.origin.may_hold_secret() => format!("{database}.(***)"),
             Origin::Query(query) => format!("{database}.({query})"),
         }
     }

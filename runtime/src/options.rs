@@ -20,7 +20,7 @@ pub struct LoopOptions {
 
 impl LoopOptions {
     /// A session's settings.
-    pub fn of(config: &ConfigOptions) -> Self {
+    pub(crate) fn of(config: &ConfigOptions) -> Self {
         config.extensions.get().cloned().unwrap_or_default()
     }
 

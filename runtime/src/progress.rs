@@ -1,6 +1,6 @@
 //! Telling the user how a loop is getting on.
 
-/// Receives progress and notices. Calls come from the loop's thread, so they should return quickly.
+/// Receives progress and notices. Calls come from any thread, so they should return quickly.
 pub trait Observer: Send + Sync {
     /// A loop has changed phase or finished a round.
     fn progress(&self, _progress: &Progress<'_>) {}

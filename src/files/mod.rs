@@ -1,6 +1,7 @@
 //! Files as tables: `FROM 'ratings.parquet'`, on any kind of store.
 
 mod csv;
+mod csv_integer;
 mod registry;
 
 use std::collections::HashSet;
@@ -16,7 +17,7 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use futures::TryStreamExt;
 
 pub(crate) use csv::CsvFactory;
-pub use csv::CsvInteger;
+pub use csv_integer::CsvInteger;
 pub(crate) use registry::ConnectingRegistry;
 
 const COMPRESSIONS: [(&str, &str); 4] = [("gz", "gzip"), ("bz2", "bzip2"), ("xz", "xz"), ("zst", "zstd")];

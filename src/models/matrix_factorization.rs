@@ -23,7 +23,6 @@ const MOST_CACHED: usize = 8;
 /// Whether a function has an input, and what else it takes.
 #[derive(Clone, Copy)]
 enum Function {
-    Describe,
     Alone(fn(&Model) -> Result<LogicalPlan>),
     Predict,
     /// Its input is optional, and it may take `exclude_seen`.
@@ -31,7 +30,7 @@ enum Function {
     Judge(fn(&Model, LogicalPlan, &Ranking) -> Result<LogicalPlan>),
 }
 
-const FUNCTIONS: [(&str, Function); 10] = [
+const FUNCTIONS: [(&str, Function); 8] = [
     ("predict", Function::Predict),
     ("recommend", Function::Rank(Model::recommend, true)),
     ("similar_items", Function::Rank(Model::similar_items, false)),
@@ -40,9 +39,9 @@ const FUNCTIONS: [(&str, Function); 10] = [
     ("evaluate", Function::Judge(Model::evaluate)),
     ("user_factors", Function::Alone(Model::user_factors)),
     ("item_factors", Function::Alone(Model::item_factors)),
-    ("training_info", Function::Describe),
-    ("trial_info", Function::Describe),
 ];
+/// These read no factors.
+const DESCRIPTIONS: [&str; 2] = ["training_info", "trial_info"];
 
 #[derive(Debug, Default)]
 pub(crate) struct MatrixFactorization {
@@ -62,7 +61,7 @@ impl MatrixFactorization {
             MemoryLimit::Finite(limit) => (limit / CACHE_SHARE) as u64,
             MemoryLimit::Infinite | MemoryLimit::Unknown => u64::MAX,
         };
-        let size = |model: &Model| model.info().manifest().files.iter().map(|file| file.size).sum::<u64>();
+        let size = |model: &Model| model.info().manifest().size();
         let mut loaded = self.loaded.lock();
         loaded.push(model.clone());
         while loaded.len() > MOST_CACHED || loaded.iter().map(size).sum::<u64>() > room {
@@ -91,19 +90,19 @@ impl ModelType for MatrixFactorization {
     }
 
     async fn function(&self, session: &SessionState, model: ModelManifest, function: &str) -> Result<ModelFunction> {
-        let Some((name, function)) = FUNCTIONS.into_iter().find(|(name, _)| *name == function) else {
-            let names = FUNCTIONS.map(|(name, _)| name);
-            let advice = nearest(function, names).map_or(names.join(", ML."), str::to_owned).to_uppercase();
-            return plan_err!("there is no function ML.{}: try ML.{advice}", function.to_uppercase());
-        };
-        let title = format!("ML.{}", name.to_uppercase());
-        if let Function::Describe = function {
+        let title = format!("ML.{}", function.to_uppercase());
+        if let Some(name) = DESCRIPTIONS.into_iter().find(|name| *name == function) {
             let info = ModelInfo::new(session, model)?;
             let rows = if name == "trial_info" { info.trial_info().await? } else { info.training_info().await? };
             return Ok(Box::new(move |arguments| {
                 no_arguments(arguments, &title).and_then(|()| table(name, rows.clone()))
             }));
         }
+        let Some((_, function)) = FUNCTIONS.into_iter().find(|(name, _)| *name == function) else {
+            let names = [&FUNCTIONS.map(|(name, _)| name)[..], &DESCRIPTIONS].concat();
+            let advice = nearest(function, names.iter().copied()).map_or(names.join(", ML."), str::to_owned);
+            return plan_err!("there is no function {title}: try ML.{}", advice.to_uppercase());
+        };
         let model = self.load(session, model).await?;
         Ok(Box::new(move |arguments| function.plan(&model, arguments, &title)))
     }
@@ -113,7 +112,6 @@ impl Function {
     fn plan(self, model: &Model, mut arguments: CallArguments, title: &str) -> Result<LogicalPlan> {
         let no_input = || plan_datafusion_err!("{title} needs an input after the model: TABLE name, or (a query)");
         let plan = match self {
-            Self::Describe => return plan_err!("{title} reads no factors"),
             Self::Alone(plan) => plan(model),
             Self::Predict => model.predict(arguments.input.take().ok_or_else(no_input)?),
             Self::Rank(plan, takes_seen) => plan(model, arguments.input.take(), &ranking(&mut arguments, takes_seen)?),

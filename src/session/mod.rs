@@ -45,7 +45,7 @@ impl Session {
         sql::execute(self, statement, parameters).await
     }
 
-    /// The current version of a recommender. Loading it again is free until it is replaced.
+    /// The current version of a recommender. Recent models stay loaded while they fit in a quarter of the pool.
     pub async fn model(&self, name: &str) -> Result<Model> {
         let state = self.context.state();
         self.matrix_factorization.load(&state, open_manifest(&state, name).await?).await

@@ -112,6 +112,7 @@ pub(super) fn option_value(name: &str, expression: &Expr) -> Result<OptionValue>
             Value::Placeholder(parameter) => return plan_err!("the parameter {parameter} has no value"),
             other => other.clone().into_string().map(OptionValue::Text),
         },
+        Expr::Nested(inner) => return option_value(name, inner),
         // A column's name reads naturally with or without quotes.
         Expr::Identifier(identifier) => Some(OptionValue::Text(identifier.value.clone())),
         Expr::UnaryOp { op: UnaryOperator::Minus, expr } => match option_value(name, expr)? {
@@ -129,10 +130,7 @@ pub(super) fn option_value(name: &str, expression: &Expr) -> Result<OptionValue>
         },
         _ => None,
     };
-    value.map_or_else(
-        || plan_err!("{name} takes a literal, or HPARAM_CANDIDATES([…]) of literals, not {expression}"),
-        Ok,
-    )
+    value.map_or_else(|| plan_err!("{name} takes a literal, or HPARAM_CANDIDATES([…]) of literals"), Ok)
 }
 
 /// sqlparser's parser, for phrases whose words are not among its keywords.

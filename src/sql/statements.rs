@@ -121,6 +121,9 @@ impl Execution<'_> {
                     self.session.model_types.get(recipe["model_type"].as_str())?.resume(&self.state, recipe).await?;
                 DataFrame::new(self.state.clone(), plan).collect().await.and_then(|_| self.no_rows())
             }
+            (_, Some(statement)) if statement.contains("://") && statement.contains("***") => {
+                plan_err!("the statement of run {id} was stored with a secret masked: run the statement again")
+            }
             (_, Some(statement)) => Execution::run(self.session, &statement, &Parameters::default(), Some(id)).await,
             (_, None) => plan_err!("run {id} was started from Rust: run its program again"),
         }

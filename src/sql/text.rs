@@ -57,17 +57,13 @@ pub(super) fn tokenize(
             tokens.extend((!matches!(token.token, Token::Whitespace(_))).then(|| token.clone()));
             continue;
         };
-        let literal = match value.strip_prefix('-') {
-            Some(digits) if is_plain_number(digits) => vec![Token::Minus, Token::Number(digits.to_owned(), false)],
-            None if is_plain_number(value) => vec![Token::Number(value.clone(), false)],
-            _ => vec![Token::SingleQuotedString(value.clone())],
+        let (literal, written) = match value.strip_prefix('-') {
+            Some(digits) if is_plain_number(digits) => (Token::Number(value.clone(), false), format!("({value})")),
+            None if is_plain_number(value) => (Token::Number(value.clone(), false), value.clone()),
+            _ => (Token::SingleQuotedString(value.clone()), format!("'{}'", value.replace('\'', "''"))),
         };
-        text.push_str(&match literal[0] {
-            Token::Minus => format!(" {value}"),
-            Token::Number(..) => value.clone(),
-            _ => format!("'{}'", value.replace('\'', "''")),
-        });
-        tokens.extend(literal.into_iter().map(|literal| TokenWithSpan::new(literal, token.span)));
+        text.push_str(&written);
+        tokens.push(TokenWithSpan::new(literal, token.span));
     }
 
     while tokens.pop_if(|last| last.token == Token::SemiColon).is_some() {}

@@ -17,7 +17,7 @@ mod retry;
 mod scratch;
 mod store;
 
-pub use backends::{DurableFileSystem, Location, connect, redact};
+pub use backends::{Location, connect, redact};
 pub use checkpoint::{
     Checkpoint, CheckpointStore, Checkpoints, Entry, InputSpec, ObjectCheckpointStore, RunId, RunSpec, RunWriter,
     StoredTable, UnfinishedRun,

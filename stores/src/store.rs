@@ -38,7 +38,7 @@ pub struct Store {
 pub struct Vacuumed {
     /// Abandoned runs.
     pub runs: u64,
-    /// Files, of those runs and of replaced or unfinished models.
+    /// Files: of those runs, of replaced or unfinished models, and those that a crash left half written.
     pub files: u64,
 }
 

@@ -1,6 +1,6 @@
 //! The examples that use Postgres, on a real one.
 
-use crate::support::{Cli, server};
+use crate::support::{Cli, psql, server};
 
 fn example(name: &str) -> String {
     format!("{}/../examples/{name}", env!("CARGO_MANIFEST_DIR"))
@@ -9,14 +9,7 @@ fn example(name: &str) -> String {
 #[test]
 fn the_nightly_job_promotes_only_a_model_that_passes_its_gate() {
     let Some(url) = server("CAIRNFLOW_TEST_POSTGRES_URL") else { return };
-    let psql = |script: &str| {
-        let output = std::process::Command::new("psql")
-            .args(["-XAtq", "-v", "ON_ERROR_STOP=1", &url, "-c", script])
-            .output()
-            .unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        String::from_utf8(output.stdout).unwrap()
-    };
+    let psql = |script: &str| psql(&url, script);
     psql(
         "DROP TABLE IF EXISTS ratings, recommendations;
          CREATE TABLE ratings AS SELECT u AS user_id, i AS item_id, 1 + 3 * (u % 3 = i % 3)::int AS rating

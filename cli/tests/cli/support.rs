@@ -97,3 +97,10 @@ pub(crate) fn server(variable: &str) -> Option<String> {
     }
     url
 }
+
+/// The output of a script that must succeed.
+pub(crate) fn psql(url: &str, script: &str) -> String {
+    let output = Command::new("psql").args(["-XAtq", "-v", "ON_ERROR_STOP=1", url, "-c", script]).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}

@@ -98,6 +98,7 @@ impl DisplayAs for PostgresScanExec {
             format!("wire={wire}"),
         ];
         let shown = match display {
+            _ if source.origin.may_hold_secret() => 0,
             DisplayFormatType::Verbose => scan.pieces.len(),
             _ => 1,
         };

@@ -108,10 +108,16 @@ pub(crate) struct Scan {
 }
 
 /// One query, and the shape of its result.
-#[derive(Debug)]
 pub(super) struct Piece {
     pub(super) sql: String,
     pub(super) format: Format,
+}
+
+/// Without the SQL, which may hold a secret.
+impl std::fmt::Debug for Piece {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Piece").field("format", &self.format).finish_non_exhaustive()
+    }
 }
 
 #[derive(Debug)]

@@ -18,7 +18,7 @@ use super::planner::{Format, Piece, Request, Scan};
 use super::snapshot;
 use super::split::Split;
 use super::stream::Stream;
-use crate::connect::{Database, Parameters, Transaction, redact};
+use crate::connect::{Database, Parameters, Transaction};
 use crate::source::{Origin, Source};
 use crate::types::Column;
 
@@ -53,10 +53,9 @@ enum Wire {
 impl SharedScan {
     /// Whether `plan` is a Postgres scan whose server shares snapshots, and whose query shows no password.
     pub fn can_share(plan: &dyn ExecutionPlan) -> bool {
-        plan.downcast_ref::<PostgresScanExec>().map(PostgresScanExec::scan).is_some_and(|scan| {
-            let origin = scan.request.source.origin.to_string();
-            scan.shares_snapshots && redact(&origin) == origin
-        })
+        plan.downcast_ref::<PostgresScanExec>()
+            .map(PostgresScanExec::scan)
+            .is_some_and(|scan| scan.shares_snapshots && !scan.request.source.origin.may_hold_secret())
     }
 
     /// Takes the snapshot of a plan that [can be shared](Self::can_share).

@@ -157,6 +157,16 @@ async fn no_password_shows_in_plans_errors_or_system_tables() {
     ] {
         seen.extend(db.rows(sql).await);
     }
+    for link in ["host=other password=hunter2", "postgresql://keeper:hunter2@other"] {
+        let options = format!("query 'SELECT length(''{link}'') AS n'");
+        db.rows(&format!(
+            "CREATE OR REPLACE EXTERNAL TABLE q STORED AS POSTGRES LOCATION '{}' OPTIONS ({options})",
+            db.url
+        ))
+        .await;
+        seen.push(format!("{:?}", db.context.table("q").await.unwrap().create_physical_plan().await.unwrap()));
+        seen.extend(db.rows("EXPLAIN VERBOSE SELECT * FROM q").await);
+    }
     for url in [
         "postgresql://keeper:wrong-hunter2@127.0.0.1:PORT/postgres",
         "postgresql://keeper:hunter2@127.0.0.1:PORT/absent",

@@ -7,14 +7,13 @@ use std::sync::Arc;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
-use datafusion::common::{DataFusionError, Result};
+use datafusion::common::{DataFusionError, Result, internal_err};
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{LogicalPlan, TableScan};
 use datafusion::physical_plan::execute_stream;
-use futures::TryStreamExt;
 
 use super::compile::nullable;
-use super::engine::{Keeper, Operator, Relation, Scope, Source, Workers, batch_of};
+use super::engine::{Operator, Relation, Scope, Source, Workers, conform};
 use super::plan::{Definition, LoopTable, Plans, Role, any_node};
 use super::state::{Layout, State};
 use crate::remote::{Cluster, Crew, ScratchTable};
@@ -95,7 +94,8 @@ impl RemoteSteps {
                     self.invariants.entry(index).or_insert(copy).clone()
                 }
                 Role::Frontier(state) => write(&crew, schema, scope.states[state].frontier().batches(), false).await?,
-                Role::State(state) | Role::Update(state) => {
+                Role::Update(_) => return internal_err!("a step that reads an update stays on the driver"),
+                Role::State(state) => {
                     let (source, columns) = (Source::State(state), (0..schema.fields().len()).collect());
                     let scan = Operator::Scan { source, columns, schema: nullable(schema.fields()) };
                     let rows = scan.flow(scope)?.collect(scope.workers)?;
@@ -154,15 +154,5 @@ fn over_copies(step: &LogicalPlan, copies: &[(Role, Arc<ScratchTable>)]) -> Resu
 async fn run(query: &LogicalPlan, schema: &SchemaRef, workers: &Workers) -> Result<Arc<Relation>> {
     let (session, task) = (workers.context().session(), workers.context().task());
     let plan = session.query_planner().create_physical_plan(query, &**session).await?;
-    let (mut batches, mut keeper, mut pieces) = (execute_stream(plan, task.clone())?, Keeper::new(workers, 1), vec![]);
-    while let Some(batch) = batches.try_next().await? {
-        if batch.num_rows() > 0 {
-            pieces.push(keeper.keep(conform(&batch, schema)?)?);
-        }
-    }
-    Ok(Relation::unplaced(schema.clone(), pieces))
-}
-
-fn conform(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
-    batch_of(schema, batch.columns().to_vec(), batch.num_rows())
+    Relation::collect(execute_stream(plan, task.clone())?, schema, workers).await
 }

@@ -12,14 +12,14 @@ const NULL_WORD: u64 = 0x9e37_79b9_7f4a_7c15;
 
 /// Tells whether two tables hold the same rows. It guards against accidents, not against forgery.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Digest {
+pub(crate) struct Digest {
     rows: u64,
     sum: u64,
 }
 
 impl Digest {
     /// Counts in a batch's rows.
-    pub fn add(&mut self, batch: &RecordBatch) -> Result<()> {
+    pub(crate) fn add(&mut self, batch: &RecordBatch) -> Result<()> {
         let mut hashes = vec![0; batch.num_rows()];
         for column in batch.columns() {
             hash_column(column, &mut hashes)?;
@@ -29,13 +29,13 @@ impl Digest {
     }
 
     /// Counts in the rows of another part of the table.
-    pub fn merge(&mut self, other: Self) {
+    pub(crate) fn merge(&mut self, other: Self) {
         self.rows += other.rows;
         self.sum = self.sum.wrapping_add(other.sum);
     }
 
     /// How many rows have been counted.
-    pub fn rows(&self) -> u64 {
+    pub(crate) fn rows(&self) -> u64 {
         self.rows
     }
 

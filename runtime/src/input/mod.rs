@@ -4,6 +4,7 @@ mod digest;
 
 use std::sync::{Arc, OnceLock};
 
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
 use datafusion::common::runtime::SpawnedTask;
@@ -12,7 +13,7 @@ use datafusion::physical_plan::{ExecutionPlan, execute_stream_partitioned};
 use futures::TryStreamExt;
 use futures::future::try_join_all;
 
-pub use digest::Digest;
+pub(crate) use digest::Digest;
 
 use crate::{LoopContext, Shelf, Table, external};
 
@@ -60,13 +61,34 @@ impl Input {
 
     /// Reads every partition at once onto the loop's shelf.
     pub async fn read(self, context: &LoopContext) -> Result<Table> {
-        let schema = self.schema();
+        match self.source {
+            Source::Stored(table) => Ok(table),
+            Source::Plan(ref plan) => {
+                let schema = plan.schema();
+                self.read_as(schema, Ok, context).await
+            }
+        }
+    }
+
+    /// As [`read`](Self::read), but keeps what `convert` makes of each batch, which has the columns `schema`.
+    pub async fn read_as(
+        self,
+        schema: SchemaRef,
+        convert: impl Fn(RecordBatch) -> Result<RecordBatch> + Clone + Send + 'static,
+        context: &LoopContext,
+    ) -> Result<Table> {
         let plan = match self.source {
             Source::Plan(plan) => plan,
-            Source::Stored(table) => return Ok(table),
+            Source::Stored(stored) => {
+                let mut table = Table::new(schema);
+                for batch in stored.into_batches() {
+                    table.push(context.shelf(), convert(batch.load()?)?)?;
+                }
+                return Ok(table);
+            }
         };
         let readers = execute_stream_partitioned(plan, context.task().clone())?.into_iter().map(|stream| {
-            let reader = SpawnedTask::spawn(read_partition(stream, context.shelf().clone()));
+            let reader = SpawnedTask::spawn(read_partition(stream, convert.clone(), context.shelf().clone()));
             async { reader.join_unwind().await.map_err(external)? }
         });
 
@@ -80,11 +102,15 @@ impl Input {
     }
 }
 
-pub(crate) async fn read_partition(mut stream: SendableRecordBatchStream, shelf: Shelf) -> Result<(Table, Digest)> {
+pub(crate) async fn read_partition(
+    mut stream: SendableRecordBatchStream,
+    convert: impl Fn(RecordBatch) -> Result<RecordBatch>,
+    shelf: Shelf,
+) -> Result<(Table, Digest)> {
     let (mut table, mut digest) = (Table::new(stream.schema()), Digest::default());
     while let Some(batch) = stream.try_next().await? {
         digest.add(&batch)?;
-        table.push(&shelf, batch)?;
+        table.push(&shelf, convert(batch)?)?;
     }
     Ok((table, digest))
 }

@@ -6,5 +6,5 @@ mod spill;
 mod table;
 
 pub use shelf::{Shelf, Shelved};
-pub(crate) use shelf::{batch_bytes, without_unused_text};
+pub(crate) use shelf::{batch_bytes, take_bytes, without_unused_text};
 pub use table::Table;

@@ -99,13 +99,8 @@ impl Shelf {
 
     fn reserve_within(&self, bytes: usize, fullest: f64) -> Option<MemoryReservation> {
         let is_roomy = |limit: usize| (self.0.pool.reserved() + bytes) as f64 <= limit as f64 * fullest;
-        self.limit().is_none_or(is_roomy).then(|| self.try_reserve(bytes)).flatten()
-    }
-
-    /// Reserves memory if it is free now.
-    pub fn try_reserve(&self, bytes: usize) -> Option<MemoryReservation> {
         let reservation = self.0.account.new_empty();
-        reservation.try_grow(bytes).is_ok().then_some(reservation)
+        (self.limit().is_none_or(is_roomy) && reservation.try_grow(bytes).is_ok()).then_some(reservation)
     }
 
     /// Reserves memory for something that cannot spill, moving batches to disk to make room.
@@ -186,6 +181,21 @@ pub(crate) fn batch_bytes(batch: &RecordBatch) -> usize {
         _ => column.to_data().get_slice_memory_size().unwrap_or_else(|_| column.get_buffer_memory_size()),
     };
     batch.columns().iter().map(column_bytes).sum()
+}
+
+/// Takes batches until they have `most` bytes or there are no more. Also returns their bytes.
+pub(crate) fn take_bytes(
+    batches: &mut impl Iterator<Item = Result<RecordBatch>>,
+    most: usize,
+) -> Result<(Vec<RecordBatch>, usize)> {
+    let (mut taken, mut bytes) = (Vec::new(), 0);
+    while bytes < most
+        && let Some(batch) = batches.next().transpose()?
+    {
+        bytes += batch_bytes(&batch);
+        taken.push(batch);
+    }
+    Ok((taken, bytes))
 }
 
 /// A view column pins, and would write out, every buffer that it was cut from.

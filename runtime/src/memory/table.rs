@@ -6,7 +6,7 @@ use datafusion::common::Result;
 use datafusion::execution::SendableRecordBatchStream;
 use futures::TryStreamExt;
 
-use crate::{NamedRows, Shelf, Shelved};
+use crate::{Shelf, Shelved};
 
 /// Rows on a [`Shelf`]. A clone shares them.
 #[derive(Clone, Debug)]
@@ -44,7 +44,7 @@ impl Table {
     }
 
     /// Adds the rows of a table with the same columns.
-    pub fn append(&mut self, other: Self) {
+    pub(crate) fn append(&mut self, other: Self) {
         self.batches.extend(other.batches);
     }
 
@@ -71,11 +71,5 @@ impl Table {
     /// About how much memory it takes when loaded.
     pub fn bytes(&self) -> usize {
         self.batches.iter().map(Shelved::bytes).sum()
-    }
-
-    /// Its rows as they are now, for a checkpoint.
-    pub fn snapshot(&self, name: &str) -> NamedRows {
-        let batches = Box::new(self.batches.clone().into_iter().map(|batch| batch.load()));
-        NamedRows { name: name.to_owned(), schema: self.schema.clone(), bytes: self.bytes(), batches }
     }
 }

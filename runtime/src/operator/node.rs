@@ -29,7 +29,7 @@ pub struct LoopNode {
 
 impl LoopNode {
     /// What the loop does.
-    pub fn body(&self) -> &Arc<dyn LoopBody> {
+    pub(super) fn body(&self) -> &Arc<dyn LoopBody> {
         &self.body
     }
 

@@ -48,7 +48,7 @@ impl Tasks {
     pub fn with_input<T: InputTask>(mut self) -> Self {
         self.on_input.insert(T::KIND, |task, site, rows| {
             async {
-                let (rows, digest) = read_partition(rows, site.shelf().clone()).await?;
+                let (rows, digest) = read_partition(rows, Ok, site.shelf().clone()).await?;
                 encode(&(serde_json::from_value::<T>(task).map_err(external)?.run(site, rows).await?, digest))
             }
             .boxed()

@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Address, Crew, Site, encode};
 use crate::Shelved;
-use crate::memory::batch_bytes;
+use crate::memory::take_bytes;
 
 const FILE_BYTES: usize = 4 << 20;
 
@@ -46,13 +46,7 @@ impl ScratchTable {
     ) -> Result<Self> {
         let (mut batches, mut files) = (batches.peekable(), Vec::new());
         while batches.peek().is_some() {
-            let (mut group, mut bytes) = (Vec::new(), 0);
-            while bytes < FILE_BYTES
-                && let Some(batch) = batches.next().transpose()?
-            {
-                bytes += batch_bytes(&batch);
-                group.push(batch);
-            }
+            let (group, _) = take_bytes(&mut batches, FILE_BYTES)?;
             files.push(crew.site().write(|| Ok(group)).await?);
         }
         Ok(Self { schema, files, is_lasting, address: crew.address.clone(), site: crew.site().clone() })

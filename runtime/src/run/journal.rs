@@ -195,6 +195,7 @@ impl Journal {
         self.observer
             .notice(&format!("{job}: another process took over run {}, so this one goes on as {new}", old.run_id));
         (old.status, old.updated_at) = (RunStatus::Cancelled, Utc::now());
+        old.iterations = self.iterations.load(Relaxed);
         self.record_changed.notify_one();
         self.save(&old).await;
     }

@@ -6,7 +6,7 @@ use datafusion::common::{Result, exec_err};
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio_util::sync::CancellationToken;
 
-use crate::memory::batch_bytes;
+use crate::memory::take_bytes;
 use crate::{LoopContext, NamedRows, Table, Tables, external, ipc};
 
 const FILE_BYTES: usize = 8 << 20;
@@ -38,14 +38,8 @@ pub(super) fn size(tables: &[StoredTable]) -> usize {
 
 /// Encodes a file's worth of rows, and hands the table back if it may have more.
 fn next_file(mut table: NamedRows) -> Result<(Bytes, Option<NamedRows>)> {
-    let (mut batches, mut bytes) = (Vec::new(), 0);
-    while bytes < FILE_BYTES
-        && let Some(batch) = table.batches.next().transpose()?
-    {
-        bytes += batch_bytes(&batch);
-        batches.push(Ok(batch));
-    }
-    Ok((ipc::encode(&table.schema, batches, bytes)?, (bytes >= FILE_BYTES).then_some(table)))
+    let (batches, bytes) = take_bytes(&mut table.batches, FILE_BYTES)?;
+    Ok((ipc::encode(&table.schema, batches.into_iter().map(Ok), bytes)?, (bytes >= FILE_BYTES).then_some(table)))
 }
 
 /// Reads tables onto the loop's shelf.

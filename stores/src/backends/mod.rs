@@ -13,7 +13,7 @@ use std::fmt::Display;
 
 use object_store::{Attributes, PutMode, PutOptions};
 
-pub use local::DurableFileSystem;
+use local::DurableFileSystem;
 pub use location::{Location, connect};
 pub use redact::redact;
 

@@ -38,13 +38,6 @@ pub struct UnfinishedRun {
     pub active_at: DateTime<Utc>,
 }
 
-impl UnfinishedRun {
-    /// Whether its writer has shown life within the last minute.
-    pub fn is_live(&self) -> bool {
-        age(self.active_at) < LIVENESS
-    }
-}
-
 impl Checkpoints {
     pub(crate) fn new(store: Arc<dyn CheckpointStore>, retry: Retry) -> Self {
         Self { store, retry }

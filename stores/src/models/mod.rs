@@ -48,6 +48,11 @@ pub struct ModelManifest {
 }
 
 impl ModelManifest {
+    /// The bytes of all its files.
+    pub fn size(&self) -> u64 {
+        self.files.iter().map(|file| file.size).sum()
+    }
+
     /// This version as lineage names it.
     pub fn dataset(&self) -> Dataset {
         let (namespace, name) = ("cairnflow://models".to_owned(), self.name.clone());

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cairnflow_stores::{DurableFileSystem, Location};
+use cairnflow_stores::{Location, connect};
 use futures::future::join_all;
 use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
@@ -23,9 +23,10 @@ async fn deleting_prunes_folders_below_the_root_only() {
     store.delete(&"x/y/file".into()).await.unwrap();
     assert_eq!(std::fs::read_dir(&root).unwrap().count(), 0);
 
+    let everything = connect(&"file:///".parse().unwrap()).unwrap();
     let whole = Path::from_absolute_path(root.join("kept/file")).unwrap();
-    DurableFileSystem::new().put(&whole, "1".into()).await.unwrap();
-    DurableFileSystem::new().delete(&whole).await.unwrap();
+    everything.put(&whole, "1".into()).await.unwrap();
+    everything.delete(&whole).await.unwrap();
     assert!(root.join("kept").is_dir());
 }
 

@@ -78,6 +78,28 @@ async fn ids_come_back_exactly_with_their_type_and_name() {
     .await;
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn string_ids_train_as_integers_in_the_same_order_do() {
+    let db = Db::new();
+    db.run(
+        "SET datafusion.execution.batch_size = 100; SET datafusion.execution.target_partitions = 4;
+         CREATE TABLE ratings AS SELECT n * 7919 % 1009 AS user, n * n % 211 AS item, n % 5 AS rating FROM range(5000) t(n)",
+    )
+    .await;
+    let features = async |query: &str| {
+        db.run(&create("m", "num_factors = 3, max_iterations = 2", query)).await;
+        db.factors("m").await.concat().into_iter().map(|row| row["features"].clone()).collect::<Vec<_>>()
+    };
+    let expected = features("SELECT * FROM ratings").await;
+    // The first user is the empty string, and the others are too long to lie within a view.
+    let user = "CASE WHEN user = 0 THEN '' ELSE 'é, a long name ' || lpad(user::VARCHAR, 4, '0') END";
+    for item in ["item", "arrow_cast(lpad(item::VARCHAR, 3, '0'), 'LargeUtf8')"] {
+        assert_eq!(features(&format!("SELECT {user} AS user, {item} AS item, rating FROM ratings")).await, expected);
+    }
+    let with_nulls = format!("SELECT nullif({user}, '') AS user, item, rating FROM ratings");
+    db.assert_fails(&create("m", "seed = 0", &with_nulls), &["'user' has a NULL id in 5 rows"]).await;
+}
+
 #[tokio::test]
 async fn a_repeated_pair_is_two_observations_or_one_sum() {
     let db = Db::new();

@@ -169,6 +169,16 @@ async fn the_reported_loss_is_the_objective() {
 }
 
 #[tokio::test]
+async fn a_weak_ridge_ends_evenly_shared_between_users_and_items() {
+    let db = Db::new();
+    db.put("ratings", &stars(1));
+    db.train("feedback_type = 'implicit', num_factors = 4, wals_alpha = 5, l2_reg = 0.5, max_iterations = 5").await;
+    let squares = |rows: Vec<Value>| rows.iter().flat_map(|row| floats(&row["features"])).map(|x| x * x).sum::<f64>();
+    let [users, items] = db.factors("m").await.map(squares);
+    assert!((0.6..1.6).contains(&(users / items)), "{users} against {items}");
+}
+
+#[tokio::test]
 async fn rank_1024_fits() {
     let db = Db::new();
     db.put("ratings", &stars(7));

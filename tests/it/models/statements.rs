@@ -113,8 +113,10 @@ async fn assert_passes_only_what_is_true() {
 async fn a_parameter_is_one_literal() {
     let db = with_ratings(Db::new());
     let hostile = "x'; DROP MODEL m; --";
-    let parameters = Parameters::from_iter([("text", hostile), ("zip", "007"), ("rank", "3"), ("low", "-1.5")]);
-    let train = create("m", "num_factors = $rank", "SELECT $text AS user, $zip AS item, 1-$low AS rating");
+    let parameters =
+        Parameters::from_iter([("text", hostile), ("zip", "007"), ("rank", "3"), ("low", "-1.5"), ("seed", "-7")]);
+    let train =
+        create("m", "num_factors = $rank, seed = $seed", "SELECT $text AS user, $zip AS item, 1-$low AS rating");
     db.session.sql_with(&train, &parameters).await.unwrap();
     let rows = db.run("SELECT user, item, score FROM ML.RECOMMEND(MODEL m, exclude_seen => false)").await;
     assert_eq!(rows, [json!({"user": hostile, "item": "007", "score": 2.5})]);
@@ -123,6 +125,10 @@ async fn a_parameter_is_one_literal() {
     db.run(db.value("SELECT statement FROM cairnflow.runs").await.as_str().unwrap()).await;
     assert_eq!(db.run("SELECT user, item, score FROM ML.RECOMMEND(MODEL m, exclude_seen => false)").await, rows);
     db.assert_fails(&train, &["$rank has no value"]).await;
+
+    assert!(db.session.sql_with("SELECT 10 $low", &parameters).await.is_err());
+    let cast = db.session.sql_with("SELECT 1 WHERE $seed::VARCHAR = '-7'", &parameters).await.unwrap();
+    assert_eq!(cast.count().await.unwrap(), 1);
 }
 
 #[test]
@@ -140,6 +146,8 @@ async fn no_secret_reaches_an_error_or_the_lineage() {
         json!([db.run("SELECT * FROM cairnflow.lineage").await, db.run("SELECT * FROM cairnflow.runs").await])
             .to_string();
     assert!(recorded.contains("127.0.0.1:1/shop") && !recorded.contains("hunter2"));
+    let unquoted = db.try_run("ATTACH 'x' AS y OPTIONS (password = hunter-two)").await.unwrap_err();
+    assert!(!unquoted.to_string().contains("hunter"), "{unquoted}");
     let misplaced = [
         "ATTACH x 'password=hunter2'",
         "CREATE EXTERNAL TABLE t STORED AS POSTGRES LOCATION 'x' OPTIONS (user 'b' 'hunter2')",

@@ -113,6 +113,42 @@ async fn resume_run_finishes_without_the_source() {
     }
 }
 
+#[tokio::test]
+async fn resume_run_gives_later_trials_their_warm_start() {
+    let (store, tuning) =
+        (Store::in_memory(), statement("warm_start_from = 'old', l2_reg = HPARAM_CANDIDATES([1, 10])"));
+    let db = process(&store, 2);
+    db.run(&create("old", "num_factors = 5", "SELECT * FROM ratings")).await;
+    db.run(&tuning).await;
+    let trials = "SELECT loss, eval_loss FROM ML.TRIAL_INFO(MODEL m)";
+    let expected = db.run(trials).await;
+
+    db.interrupt_after(5, &tuning).await;
+    let run = db.value("SELECT min(run_id) FROM cairnflow.checkpoints").await;
+    db.run(&format!("DROP MODEL m; RESUME RUN '{}'", run.as_str().unwrap())).await;
+    assert_eq!(db.run(trials).await, expected);
+}
+
+#[tokio::test]
+async fn resume_run_refuses_a_statement_that_was_masked() {
+    let db = Db::new();
+    let query = "WITH RECURSIVE c(k, n) USING KEY (k) AS (SELECT 0, 0 UNION ALL SELECT k, n + 1 FROM c WHERE n < 9)
+                 SELECT n, 'https://shop/?keyword=tea' AS url FROM c";
+    db.interrupt_after(5, &format!("SET cairnflow.checkpoint_interval = 2; {query}")).await;
+    let run = db.value("SELECT min(run_id) FROM cairnflow.checkpoints").await;
+    db.assert_fails(&format!("RESUME RUN '{}'", run.as_str().unwrap()), &["masked"]).await;
+    assert_eq!(db.run(query).await, [json!({"n": 9, "url": "https://shop/?keyword=tea"})]);
+}
+
+#[tokio::test]
+async fn string_ids_resume_from_the_stored_input() {
+    let query = "SELECT 'user ' || user AS user, 'item ' || item AS item, rating FROM ratings";
+    let statement = statement("seed = 0").replace("SELECT * FROM ratings", query);
+    let db = Db::on(interrupted(Store::in_memory(), &statement).await);
+    db.run(&format!("RESUME RUN '{}'", db.value("SELECT run_id FROM cairnflow.runs").await.as_str().unwrap())).await;
+    assert!(outcome(&db).await == unbroken(&statement).await);
+}
+
 /// Cuts a file short, flips a bit of it, or deletes it.
 async fn damage(store: &Store, path: &Path, how: usize) {
     let mut bytes = store.objects().get(path).await.unwrap().bytes().await.unwrap().to_vec();

@@ -5,13 +5,7 @@ use std::process::{Command, Stdio};
 use serde_json::json;
 
 use super::{Cluster, fingerprint};
-use crate::support::{Cli, Running, server};
-
-fn psql(url: &str, script: &str) -> Command {
-    let mut command = Command::new("psql");
-    command.args(["-XAtq", "-v", "ON_ERROR_STOP=1", url, "-c", script]).stdout(Stdio::null());
-    command
-}
+use crate::support::{Cli, Running, psql, server};
 
 fn password_in(url: &str) -> &str {
     url.split_once('@').and_then(|(login, _)| login.rsplit(':').next()).unwrap()
@@ -24,7 +18,7 @@ fn executors_read_one_snapshot_with_passwords_of_their_own() {
     let create = "DROP TABLE IF EXISTS cluster_accounts;
          CREATE TABLE cluster_accounts AS SELECT n AS id, 0 AS balance FROM generate_series(1, 60000) n;
          CREATE INDEX ON cluster_accounts (id); ANALYZE cluster_accounts";
-    assert!(psql(&url, create).stderr(Stdio::null()).status().unwrap().success());
+    psql(&url, create);
 
     let mut cluster = Cluster::without_executors(&cli, &[("CAIRNFLOW_LOG", "debug")]);
     for name in ["first", "second"] {
@@ -38,7 +32,7 @@ fn executors_read_one_snapshot_with_passwords_of_their_own() {
     let probed = table(
         "probed",
         "query 'SELECT id, txid_current_snapshot()::text AS snapshot, current_setting(''application_name'') AS reader
-                FROM cluster_accounts', partition_column 'id', partitions '4', max_connections '4'",
+                FROM cluster_accounts WHERE id >= 1', partition_column 'id', partitions '4', max_connections '4'",
     );
 
     // Moves money from one end of the table to the other, for as long as the test runs.

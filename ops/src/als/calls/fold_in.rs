@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use cairnflow_kernels::Factors;
+use cairnflow_kernels::als::sample_by_count;
 use cairnflow_kernels::blocking::Duplicates;
 use cairnflow_runtime::Table;
 use datafusion::arrow::datatypes::Field;
@@ -70,9 +71,10 @@ impl Model {
         let mut users =
             self.0.users.with_rows(Arc::new(ids), &workspace.shelf, || Factors::zeros(count, settings.num_factors))?;
         items.factors.scale(settings.unit.sqrt().recip(), settings.unit.recip());
+        let sample = sample_by_count(blocks.column_counts(known.ids.len())?.into_iter());
         half_step(
             settings.objective(SolverChoice::Exact),
-            (&mut items.factors, &[]),
+            (&mut items.factors, &sample),
             (&mut users.factors, &blocks),
             &workspace,
         )?;

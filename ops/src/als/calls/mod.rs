@@ -1,10 +1,12 @@
 //! What can be asked of a model, as plans: the typed forms of the `ML.*` calls.
 
 mod evaluate;
+mod exec;
 mod factors;
 mod fold_in;
 mod node;
 mod predict;
+mod pushdown;
 mod rank;
 mod recommend;
 mod remote;
@@ -23,7 +25,8 @@ use datafusion::logical_expr::{
 };
 use futures::{StreamExt, TryStreamExt, stream};
 
-pub use node::{CallPlanner, PushFilterIntoCall};
+pub use exec::CallPlanner;
+pub use pushdown::PushFilterIntoCall;
 pub(super) use remote::RankUsers;
 
 use self::node::{Call, CallNode};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use cairnflow_kernels::Factors;
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, Float32Array, ListArray, RecordBatch};
 use datafusion::arrow::buffer::OffsetBuffer;
-use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Float32Type};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Float32Type, Schema};
 use datafusion::common::{Result, exec_datafusion_err};
 
 fn element() -> FieldRef {
@@ -24,6 +24,11 @@ pub(in crate::als) fn factor_rows(factors: &Factors, rows: Range<usize>) -> [Arr
     let offsets = OffsetBuffer::from_repeated_length(factors.rank(), rows.len());
     let features = ListArray::new(element(), offsets, Arc::new(Float32Array::from(values)), None);
     [Arc::new(features), Arc::new(Float32Array::from(factors.intercepts()[rows].to_vec()))]
+}
+
+/// Some rows as a batch of [`factor_fields`].
+pub(in crate::als) fn factor_rows_batch(factors: &Factors, rows: Range<usize>) -> Result<RecordBatch> {
+    Ok(RecordBatch::try_new(Arc::new(Schema::new(factor_fields().to_vec())), factor_rows(factors, rows).to_vec())?)
 }
 
 /// A batch's `features` and any `intercept`, checked to be whole rows of one rank.

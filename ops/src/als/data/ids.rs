@@ -49,9 +49,7 @@ enum Index {
 impl Ids {
     /// Indexes ids that are distinct and in rising order.
     pub(in crate::als) fn new(values: ArrayRef, shelf: &Shelf) -> Result<Self> {
-        if values.len() >= UNKNOWN as usize {
-            return exec_err!("there are {} distinct ids, and at most {} are supported", values.len(), UNKNOWN - 1);
-        }
+        check_count(values.len())?;
         let index = if values.data_type().is_integer() {
             let keys = integer_keys(&values)?;
             match (keys.first(), keys.last()) {
@@ -146,7 +144,11 @@ pub(in crate::als) fn conform(ids: &ArrayRef, data_type: &DataType) -> Result<Ar
     Ok(converted)
 }
 
-fn as_views(ids: &ArrayRef) -> Result<StringViewArray> {
+pub(super) fn check_count(ids: usize) -> Result<()> {
+    if ids >= UNKNOWN as usize { exec_err!("at most {} distinct ids are supported", UNKNOWN - 1) } else { Ok(()) }
+}
+
+pub(super) fn as_views(ids: &ArrayRef) -> Result<StringViewArray> {
     Ok(cast(ids, &DataType::Utf8View)?.as_string_view().clone())
 }
 

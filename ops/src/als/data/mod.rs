@@ -5,6 +5,7 @@ mod check;
 mod columns;
 mod factor_rows;
 mod ids;
+mod strings;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -17,8 +18,9 @@ use datafusion::common::Result;
 pub(super) use blocks::{Blocks, StoredBlock, deal};
 pub(super) use check::{Faults, find_faults, refuse_faults};
 pub(super) use columns::{ColumnNames, find_column, id_column, require_column};
-pub(super) use factor_rows::{FactorRows, factor_fields, factor_rows};
+pub(super) use factor_rows::{FactorRows, factor_fields, factor_rows, factor_rows_batch};
 pub(super) use ids::{Ids, UNKNOWN, conform};
+pub(super) use strings::{Strings, read_numbered};
 
 /// Where long work keeps its data, and how it learns that it should stop.
 #[derive(Clone)]

@@ -11,6 +11,7 @@ use datafusion::arrow::buffer::OffsetBuffer;
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::Result;
 use futures::{StreamExt, TryStreamExt, stream};
+use tokio::sync::Semaphore;
 
 use super::{HISTORY, ITEMS, Metadata, SEEN, USERS, parquet};
 use crate::als::MODEL_TYPE;
@@ -18,7 +19,7 @@ use crate::als::data::{Blocks, Ids, StoredBlock, factor_fields, factor_rows};
 use crate::als::train::History;
 
 /// A part holds about this many numbers.
-const PART_VALUES: usize = 1 << 21;
+const PART_VALUES: usize = 1 << 20;
 const MOST_PARTS_IN_FLIGHT: usize = 8;
 
 type MakePart = Box<dyn FnOnce() -> Result<RecordBatch> + Send>;
@@ -26,6 +27,8 @@ type MakePart = Box<dyn FnOnce() -> Result<RecordBatch> + Send>;
 pub(in crate::als) struct ModelWriter<'a> {
     environment: &'a Environment,
     draft: ModelDraft,
+    /// One for each part in flight, of any table.
+    turns: Semaphore,
 }
 
 /// The rows of each part of a factor table.
@@ -44,7 +47,8 @@ pub(in crate::als) fn factor_batch(ids: &Ids, factors: &Factors, rows: Range<usi
 
 impl<'a> ModelWriter<'a> {
     pub(in crate::als) fn new(environment: &'a Environment, name: &str) -> Result<Self> {
-        Ok(Self { environment, draft: environment.store().models().draft(name).map_err(external)? })
+        let turns = Semaphore::new((3 * environment.threads().current_num_threads()).min(MOST_PARTS_IN_FLIGHT));
+        Ok(Self { environment, turns, draft: environment.store().models().draft(name).map_err(external)? })
     }
 
     pub(in crate::als) async fn write_factors(
@@ -52,15 +56,14 @@ impl<'a> ModelWriter<'a> {
         users: (&Arc<Ids>, &Arc<Factors>),
         items: (&Arc<Ids>, &Arc<Factors>),
     ) -> Result<()> {
-        for (table, (ids, factors)) in [(USERS, users), (ITEMS, items)] {
+        let write = |table, (ids, factors): (&Arc<Ids>, &Arc<Factors>)| {
             let part = |rows| -> MakePart {
                 let (ids, factors) = (ids.clone(), factors.clone());
                 Box::new(move || factor_batch(&ids, &factors, rows))
             };
-            let parts = part_ranges(factors).map(part).collect();
-            self.write(table, parts).await?;
-        }
-        Ok(())
+            self.write(table, part_ranges(factors).map(part).collect())
+        };
+        futures::try_join!(write(USERS, users), write(ITEMS, items)).map(drop)
     }
 
     /// Writes each user's items, as their row numbers. Returns the first user of each part.
@@ -99,17 +102,17 @@ impl<'a> ModelWriter<'a> {
         let mut writes = Vec::new();
         for (number, part) in parts.into_iter().enumerate() {
             writes.push(async move {
+                let _turn = self.turns.acquire().await.map_err(external)?;
                 let file = self.environment.compute(move || parquet::encode(&part()?)).await?;
                 self.draft.write_part(table, number, file).await.map(drop).map_err(external)
             });
         }
-        let in_flight = (2 * self.environment.threads().current_num_threads()).min(MOST_PARTS_IN_FLIGHT);
-        stream::iter(writes).buffer_unordered(in_flight).try_collect().await
+        stream::iter(writes).buffer_unordered(MOST_PARTS_IN_FLIGHT).try_collect().await
     }
 }
 
 pub(in crate::als) fn blocks_in_a_seen_part(blocks: usize, ratings: usize) -> usize {
-    (PART_VALUES / 2 * blocks / ratings).max(1)
+    (PART_VALUES * blocks / ratings).max(1)
 }
 
 pub(in crate::als) fn seen_batch(users: &ArrayRef, blocks: &[StoredBlock]) -> Result<RecordBatch> {

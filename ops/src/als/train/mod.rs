@@ -16,7 +16,7 @@ use cairnflow_runtime::remote::Crew;
 use cairnflow_runtime::{
     Environment, Input, LoopBody, LoopContext, LoopDescription, Rounds, Stop, external, loop_plan,
 };
-use cairnflow_stores::{Error, IfExists};
+use cairnflow_stores::{Error, IfExists, ModelManifest};
 use datafusion::common::{DFSchema, Result, internal_err, plan_err};
 use datafusion::dataframe::DataFrame;
 use datafusion::execution::SessionState;
@@ -28,10 +28,10 @@ pub(super) use remote::with_tasks;
 pub(super) use settings::Settings;
 pub(super) use step::half_step;
 
-use super::data::{ColumnNames, Workspace, find_column};
+use super::data::{ColumnNames, find_column};
 use super::{AlsOptions, MODEL_TYPE, Model, ModelInfo};
 
-/// Raised whenever the same options and data would give other bits, so that no run mixes the two.
+/// Raised if the states come to mean something else. Another way to solve can carry on from any factors.
 const ALGORITHM_VERSION: u32 = 1;
 
 /// A model to be trained: the typed form of `CREATE MODEL`.
@@ -92,8 +92,11 @@ impl Training {
 
     /// The plan that finishes a run from its stored inputs, given the recipe that it kept.
     pub async fn plan_from_recipe(session: &SessionState, recipe: serde_json::Value) -> Result<LogicalPlan> {
+        let warm_start: Option<ModelManifest> =
+            serde_json::from_value(recipe["warm_start"].clone()).map_err(external)?;
+        let warm_start = warm_start.map(|manifest| ModelInfo::new(session, manifest)).transpose()?;
         let training: Self = serde_json::from_value(recipe).map_err(external)?;
-        training.into_plan(session, LogicalPlanBuilder::empty(false).build()?, None).await
+        training.into_plan(session, LogicalPlanBuilder::empty(false).build()?, warm_start).await
     }
 
     async fn into_plan(
@@ -115,6 +118,7 @@ impl Training {
         let options = &self.options;
         let mut recipe = serde_json::to_value(&self).map_err(external)?;
         recipe["model_type"] = MODEL_TYPE.into();
+        recipe["warm_start"] = serde_json::to_value(warm_start.as_ref().map(ModelInfo::manifest)).map_err(external)?;
         let given =
             recipe["options"].as_object().into_iter().flatten().filter(|(name, _)| *name != "checkpoint_interval");
         let start = warm_start.as_ref().map(|model| model.manifest().id.to_string()).unwrap_or_default();
@@ -162,10 +166,7 @@ impl LoopBody for AlsLoop {
         let options = &self.training.options;
         let ratings = match context.environment().cluster() {
             Some(cluster) => remote::block(Crew::for_loop(cluster, context).await?, input, options, context).await?,
-            None => {
-                let table = input.read(context).await?;
-                context.parallel(|| ratings::Ratings::block(table, options, &Workspace::of_loop(context)))?
-            }
+            None => ratings::Ratings::read(input, options, context).await?,
         };
         Ok(Box::new(rounds::AlsRounds::new(self.training.clone(), self.warm_start.clone(), ratings, context.clone())))
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use cairnflow_kernels::als::sample_by_count;
 use cairnflow_kernels::blocking::Duplicates;
 use cairnflow_kernels::{Factors, mix};
-use cairnflow_runtime::{NamedRows, Table};
+use cairnflow_runtime::{Input, LoopContext, NamedRows, Table};
 use datafusion::arrow::array::{Float32Array, RecordBatch};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::{Result, exec_err};
@@ -14,7 +14,7 @@ use datafusion::execution::memory_pool::MemoryReservation;
 use super::remote::RemoteBlocks;
 use super::settings::Scale;
 use crate::als::AlsOptions;
-use crate::als::data::{Blocks, Ids, Interactions, StoredBlock, Workspace};
+use crate::als::data::{Blocks, Ids, Interactions, StoredBlock, Strings, Workspace, read_numbered};
 
 pub(super) struct Ratings {
     /// User, item and rating, as the input named and typed them.
@@ -53,8 +53,18 @@ pub(super) struct LocalBlocks {
 }
 
 impl Ratings {
-    pub(super) fn block(table: Table, options: &AlsOptions, workspace: &Workspace) -> Result<Self> {
-        let schema = with_rating(table.schema());
+    pub(super) async fn read(input: Input, options: &AlsOptions, context: &LoopContext) -> Result<Self> {
+        let schema = with_rating(&input.schema());
+        let (table, strings) = read_numbered(input, context).await?;
+        context.parallel(|| Self::block(schema, (table, strings), options, &Workspace::of_loop(context)))
+    }
+
+    fn block(
+        schema: SchemaRef,
+        (table, [user_strings, item_strings]): (Table, [Strings; 2]),
+        options: &AlsOptions,
+        workspace: &Workspace,
+    ) -> Result<Self> {
         let interactions = Interactions::new(table, workspace)?;
         require_rows(interactions.rows())?;
         let items = interactions.collect_items(workspace)?;
@@ -67,8 +77,8 @@ impl Ratings {
         Ok(Self {
             schema,
             scale: Scale::of(&by_user, users.len(), items.len())?,
-            users: Side::new(users, &by_user.row_counts()?),
-            items: Side::new(items, &by_item.row_counts()?),
+            users: Side::new(user_strings.restore(users, &workspace.shelf)?, &by_user.row_counts()?),
+            items: Side::new(item_strings.restore(items, &workspace.shelf)?, &by_item.row_counts()?),
             count: seen.ratings(),
             trained_count: by_user.ratings(),
             blocks: Placed::Here(LocalBlocks { by_user, by_item, seen, held_out }),

@@ -10,12 +10,13 @@ use datafusion::arrow::datatypes::Schema;
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::physical_plan::stream::EmptyRecordBatchStream;
 
+use super::Training;
 use super::held_out::{Fit, stride};
 use super::history::{History, RoundInfo};
 use super::ratings::{LocalBlocks, Placed, Ratings};
 use super::settings::Settings;
 use super::states::{FactorPair, NAMES};
-use super::{Training, half_step};
+use super::step::{half_step, imbalance};
 use crate::als::ModelInfo;
 use crate::als::data::{Blocks, Workspace};
 use crate::als::model::{Metadata, ModelWriter, Trained};
@@ -141,8 +142,7 @@ impl Rounds for AlsRounds {
         let ([item_loss, user_loss], fit) = match &self.ratings.blocks {
             Placed::Here(blocks) => self.context.parallel(|| self.alternate(&mut factors, blocks, &settings))?,
             Placed::OnCluster(blocks) => {
-                let (solver, is_first) = (self.training.options.solver, iteration == 0);
-                blocks.alternate(&mut factors, &self.ratings, (settings, solver), is_first).await?
+                blocks.alternate(&mut factors, &self.ratings, (settings, self.training.options.solver)).await?
             }
         };
         let objective = (user_loss.total + item_loss.penalty).max(0.0) * f64::from(settings.unit).powi(2);
@@ -151,6 +151,16 @@ impl Rounds for AlsRounds {
         Arc::make_mut(&mut self.history).0.push(RoundInfo { trial, iteration, loss, eval_loss, duration_ms });
 
         let (next_trial, _) = self.position();
+        let ratio =
+            imbalance(user_loss, item_loss).filter(|_| next_trial == trial && self.training.options.is_implicit());
+        if let Some(ratio) = ratio {
+            self.context.parallel(|| factors.rescale(ratio));
+        }
+        if let Placed::OnCluster(blocks) = &self.ratings.blocks
+            && (ratio.is_some() || next_trial != trial)
+        {
+            blocks.forget_factors().await;
+        }
         if next_trial == trial {
             self.factors = Some(factors);
         } else if self.history.best_trial(next_trial) == trial {
@@ -186,12 +196,14 @@ impl Rounds for AlsRounds {
         }
 
         let writer = ModelWriter::new(context.environment(), &training.name)?;
-        let seen_parts = match &ratings.blocks {
-            Placed::Here(blocks) => writer.write_seen(&ratings.users.ids, &blocks.seen).await?,
-            Placed::OnCluster(blocks) => blocks.write_seen(&writer).await?,
+        let seen = async {
+            match &ratings.blocks {
+                Placed::Here(blocks) => writer.write_seen(&ratings.users.ids, &blocks.seen).await,
+                Placed::OnCluster(blocks) => blocks.write_seen(&writer).await,
+            }
         };
-        writer.write_factors((&ratings.users.ids, &users), (&ratings.items.ids, &items)).await?;
-        writer.write_history(&history).await?;
+        let factors = writer.write_factors((&ratings.users.ids, &users), (&ratings.items.ids, &items));
+        let (seen_parts, (), ()) = futures::try_join!(seen, factors, writer.write_history(&history))?;
         let (if_exists, run) = (training.if_exists(), context.run_id());
         let iterations = history.trials().nth(best_trial).map_or(0, <[_]>::len);
         let trained =

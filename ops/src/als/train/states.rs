@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use cairnflow_kernels::Factors;
 use cairnflow_runtime::{NamedRows, Table, Tables};
-use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::Schema;
 use datafusion::common::Result;
 use futures::TryStreamExt;
@@ -12,7 +11,7 @@ use futures::TryStreamExt;
 use super::ratings::Ratings;
 use super::settings::Settings;
 use crate::als::ModelInfo;
-use crate::als::data::{FactorRows, Ids, UNKNOWN, factor_fields, factor_rows};
+use crate::als::data::{FactorRows, Ids, UNKNOWN, factor_fields, factor_rows_batch};
 use crate::als::model::{ITEMS, USERS};
 
 /// The last two are there only while candidates are compared.
@@ -35,7 +34,9 @@ impl FactorPair {
         let (rank, (shared, length)) =
             (settings.num_factors, if is_warm { (0.0, WARM_LENGTH) } else { ratings.scale.first_row(settings) });
         let mut users = Factors::random(ratings.users.ids.len(), rank, seed as u64, length, settings.nonnegative);
-        users.add_to_first_factor(shared);
+        if shared != 0.0 {
+            users.add_to_first_factor(shared);
+        }
         Self { users: Arc::new(users), items: Arc::new(Factors::zeros(ratings.items.ids.len(), rank)) }
     }
 
@@ -48,6 +49,12 @@ impl FactorPair {
     ) -> Result<usize> {
         overlay(Arc::make_mut(&mut self.items), &ratings.items.ids, model, ITEMS, settings).await?;
         overlay(Arc::make_mut(&mut self.users), &ratings.users.ids, model, USERS, settings).await
+    }
+
+    /// Multiplies the users' factors by `ratio`, and divides the items' by it.
+    pub(super) fn rescale(&mut self, ratio: f32) {
+        Arc::make_mut(&mut self.users).scale(ratio, 1.0);
+        Arc::make_mut(&mut self.items).scale(ratio.recip(), 1.0);
     }
 
     pub(super) fn snapshot(&self, names: &[&str]) -> [NamedRows; 2] {
@@ -87,10 +94,8 @@ async fn overlay(
 fn snapshot(table: Arc<Factors>, name: &str) -> NamedRows {
     let (schema, rows, step) =
         (Arc::new(Schema::new(factor_fields().to_vec())), table.rows(), BATCH_FLOATS / table.rank());
-    let (bytes, batch_schema) = (Factors::bytes_for(rows, table.rank()), schema.clone());
-    let batch = move |first: usize| {
-        Ok(RecordBatch::try_new(batch_schema.clone(), factor_rows(&table, first..rows.min(first + step)).to_vec())?)
-    };
+    let bytes = Factors::bytes_for(rows, table.rank());
+    let batch = move |first: usize| factor_rows_batch(&table, first..rows.min(first + step));
     NamedRows { name: name.to_owned(), schema, bytes, batches: Box::new((0..rows).step_by(step).map(batch)) }
 }
 

@@ -49,6 +49,13 @@ pub(super) fn total_loss(losses: impl IntoIterator<Item = Loss>) -> Result<Loss>
     if (loss.total + loss.penalty).is_finite() { Ok(loss) } else { Err(overflow()) }
 }
 
+/// What to multiply the users by, and divide the items by, for the least ridge, if that is far from 1.
+/// It changes no prediction. Left to the half-steps, a weak ridge takes dozens of rounds to do the same.
+pub(super) fn imbalance(users: Loss, items: Loss) -> Option<f32> {
+    let ratio = (items.penalty / users.penalty).sqrt().sqrt() as f32;
+    (ratio.is_normal() && !(0.9..1.1).contains(&ratio)).then_some(ratio)
+}
+
 fn overflow() -> DataFusionError {
     exec_datafusion_err!(
         "the factors overflowed 32-bit floats: bring wals_alpha, the ridge and the ratings nearer to each other in size"

@@ -17,7 +17,7 @@ use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::stream;
 
-use crate::dataflow::engine::batch_of;
+use crate::dataflow::engine::conform;
 use crate::operator::sources;
 use crate::{Environment, Shelf, Shelved, Table};
 
@@ -123,7 +123,7 @@ impl PartitionStream for Partition {
 
     fn execute(&self, _task: Arc<TaskContext>) -> SendableRecordBatchStream {
         let schema = self.schema.clone();
-        let load = move |batch: Shelved| batch_of(&schema, batch.load()?.columns().to_vec(), batch.rows());
+        let load = move |batch: Shelved| conform(&batch.load()?, &schema);
         Box::pin(RecordBatchStreamAdapter::new(
             self.schema.clone(),
             stream::iter(self.batches.clone().into_iter().map(load)),

@@ -46,7 +46,7 @@ impl Compiler<'_> {
             let scan = scan_as(format!("feed {}", feeds.len()), Arc::new(table), columns.clone());
             Ok(Transformed::new(scan, true, TreeNodeRecursion::Jump))
         })?;
-        let stage = self.push(Stage::Fragment(Box::new(Fragment::new(top.data, feeds, schema.clone())?)));
+        let stage = self.push(Stage::Fragment(Box::new(Fragment::new(top.data, feeds, schema.clone()))));
         Ok(Operator::Scan { source: Source::Stage(stage), columns: (0..schema.fields().len()).collect(), schema })
     }
 

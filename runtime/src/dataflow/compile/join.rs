@@ -7,6 +7,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::Schema;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, DFSchemaRef, JoinType, NullEquality, Result};
 use datafusion::logical_expr::{self, Expr, Join, LogicalPlan, binary_expr};
 
@@ -21,6 +22,13 @@ struct Side<'a> {
     keys: Vec<Expr>,
     /// Where its columns start among those of both sides.
     offset: usize,
+}
+
+impl Side<'_> {
+    /// A subquery has a value only within a round.
+    fn has_lasting_keys(&self) -> bool {
+        !self.keys.iter().any(|key| key.exists(|part| Ok(matches!(part, Expr::ScalarSubquery(_)))).unwrap_or(true))
+    }
 }
 
 /// A join with its sides given their parts.
@@ -76,7 +84,9 @@ impl<'a> Compiler<'a> {
         let matching = self.matching(&oriented, probe_key.clone(), build_key.columns(), None)?;
 
         let is_cross = oriented.kind == JoinKind::Inner && join.on.is_empty();
-        if let Some(Role::Invariant(input)) = self.role(oriented.build.plan).filter(|_| !is_cross) {
+        if let Some(Role::Invariant(input)) =
+            self.role(oriented.build.plan).filter(|_| !is_cross && oriented.build.has_lasting_keys())
+        {
             self.indexes.push(WantedIndex { input, rows: build, key: build_key });
             return Ok(Operator::Probe { input: Box::new(probe), target: Source::Invariant(input), matching });
         }
@@ -97,7 +107,7 @@ impl<'a> Compiler<'a> {
 
     fn lasting_index(&self, side: &Side<'_>) -> Lasting {
         match self.role(side.plan) {
-            Some(Role::Invariant(_)) if !side.keys.is_empty() => Lasting::Invariant,
+            Some(Role::Invariant(_)) if !side.keys.is_empty() && side.has_lasting_keys() => Lasting::Invariant,
             _ if self.state_by_key(side).is_some() => Lasting::State,
             _ => Lasting::None,
         }

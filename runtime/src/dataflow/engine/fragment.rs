@@ -4,18 +4,18 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
-use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::execution_plan::reset_plan_states;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::PartitionStream;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
-use futures::{TryStreamExt, stream};
+use futures::stream;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-use super::{Keeper, Relation, Workers, batch_of};
+use super::{Relation, Workers, conform};
+use crate::dataflow::plan::any_node;
 
 /// A table of a fragment's plan, which holds other rows in each round.
 #[derive(Debug)]
@@ -39,10 +39,7 @@ impl PartitionStream for Feed {
 
     fn execute(&self, _task: Arc<TaskContext>) -> SendableRecordBatchStream {
         let (rows, schema) = (self.rows.lock().as_ref().map(|rows| rows.batches()), self.schema.clone());
-        let batches = rows.into_iter().flatten().map(move |batch| {
-            let batch = batch?;
-            batch_of(&schema, batch.columns().to_vec(), batch.num_rows())
-        });
+        let batches = rows.into_iter().flatten().map(move |batch| conform(&batch?, &schema));
         Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), stream::iter(batches)))
     }
 }
@@ -58,13 +55,10 @@ pub(crate) struct Fragment {
 }
 
 impl Fragment {
-    pub(crate) fn new(plan: LogicalPlan, feeds: Vec<Arc<Feed>>, schema: SchemaRef) -> Result<Self> {
-        let mut can_be_reset = true;
-        plan.apply_with_subqueries(|node| {
-            can_be_reset &= !matches!(node, LogicalPlan::RecursiveQuery(_) | LogicalPlan::Extension(_));
-            Ok(TreeNodeRecursion::Continue)
-        })?;
-        Ok(Self { plan, feeds, schema, planned: OnceCell::new(), can_be_reset })
+    pub(crate) fn new(plan: LogicalPlan, feeds: Vec<Arc<Feed>>, schema: SchemaRef) -> Self {
+        let can_be_reset =
+            !any_node(&plan, &|node| matches!(node, LogicalPlan::RecursiveQuery(_) | LogicalPlan::Extension(_)));
+        Self { plan, feeds, schema, planned: OnceCell::new(), can_be_reset }
     }
 
     pub(super) async fn run(&self, stages: &[Arc<Relation>], workers: &Workers) -> Result<Arc<Relation>> {
@@ -75,15 +69,9 @@ impl Fragment {
         };
         self.feeds.iter().for_each(|feed| *feed.rows.lock() = Some(stages[feed.stage].clone()));
 
-        let (mut keeper, mut pieces) = (Keeper::new(workers, 1), Vec::new());
-        let mut batches = execute_stream(plan, context.task().clone())?;
-        while let Some(batch) = batches.try_next().await? {
-            if batch.num_rows() > 0 {
-                pieces.push(keeper.keep(batch_of(&self.schema, batch.columns().to_vec(), batch.num_rows())?)?);
-            }
-        }
+        let rows = Relation::collect(execute_stream(plan, context.task().clone())?, &self.schema, workers).await?;
         self.feeds.iter().for_each(|feed| *feed.rows.lock() = None);
-        Ok(Relation::unplaced(self.schema.clone(), pieces))
+        Ok(rows)
     }
 
     async fn plan(&self, session: &SessionState) -> Result<Arc<dyn ExecutionPlan>> {

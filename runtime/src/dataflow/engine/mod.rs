@@ -46,6 +46,10 @@ pub(super) fn batch_of(schema: &SchemaRef, mut columns: Vec<ArrayRef>, rows: usi
     Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)
 }
 
+pub(super) fn conform(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    batch_of(schema, batch.columns().to_vec(), batch.num_rows())
+}
+
 pub(super) fn evaluate(expr: &PhysicalExprRef, batch: &RecordBatch) -> Result<ArrayRef> {
     expr.evaluate(batch)?.into_array(batch.num_rows())
 }

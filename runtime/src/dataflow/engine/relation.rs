@@ -5,8 +5,10 @@ use std::sync::Arc;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
+use datafusion::execution::SendableRecordBatchStream;
+use futures::TryStreamExt;
 
-use super::{Flow, Placement, Task, Workers, slices};
+use super::{Flow, Placement, Task, Workers, conform, slices};
 use crate::memory::batch_bytes;
 use crate::{NamedRows, Shelved, Table};
 
@@ -73,6 +75,21 @@ pub(crate) struct Relation {
 }
 
 impl Relation {
+    /// Reads the rows of one of DataFusion's own plans.
+    pub(crate) async fn collect(
+        mut batches: SendableRecordBatchStream,
+        schema: &SchemaRef,
+        workers: &Workers,
+    ) -> Result<Arc<Self>> {
+        let (mut keeper, mut pieces) = (Keeper::new(workers, 1), Vec::new());
+        while let Some(batch) = batches.try_next().await? {
+            if batch.num_rows() > 0 {
+                pieces.push(keeper.keep(conform(&batch, schema)?)?);
+            }
+        }
+        Ok(Self::unplaced(schema.clone(), pieces))
+    }
+
     pub(crate) fn unplaced(schema: SchemaRef, pieces: Vec<Piece>) -> Arc<Self> {
         Arc::new(Self { schema, parts: vec![pieces], placement: None })
     }

@@ -30,19 +30,19 @@ const NAME: &str = "local disk";
 ///
 /// Paths are those of [`LocalFileSystem::new`].
 #[derive(Clone, Debug, Default)]
-pub struct DurableFileSystem {
+pub(super) struct DurableFileSystem {
     reader: LocalFileSystem,
     root: Option<PathBuf>,
 }
 
 impl DurableFileSystem {
     /// A file system that leaves empty folders in place.
-    pub fn new() -> Self {
+    pub(super) fn new() -> Self {
         Self::default()
     }
 
     /// Has a delete also remove the folders that it empties, below the absolute path `root` only.
-    pub fn pruning_below(mut self, root: impl Into<PathBuf>) -> Self {
+    pub(super) fn pruning_below(mut self, root: impl Into<PathBuf>) -> Self {
         self.root = Some(root.into());
         self
     }
@@ -50,7 +50,7 @@ impl DurableFileSystem {
     /// Removes the half-written files that killed processes left under `root`, and counts them.
     ///
     /// Listings hide these files. One that was written to within `older_than` is kept. This blocks.
-    pub fn remove_stale_staging(root: &std::path::Path, older_than: Duration) -> io::Result<u64> {
+    pub(super) fn remove_stale_staging(root: &std::path::Path, older_than: Duration) -> io::Result<u64> {
         disk::remove_stale(root, older_than)
     }
 }

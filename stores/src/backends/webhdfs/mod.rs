@@ -5,6 +5,7 @@ mod config;
 mod failure;
 mod list;
 mod read;
+mod upload;
 mod write;
 
 use std::fmt;
@@ -95,7 +96,7 @@ impl ObjectStore for WebHdfs {
 
     async fn put_multipart_opts(&self, path: &Path, opts: PutMultipartOptions) -> Result<Box<dyn MultipartUpload>> {
         refuse_attributes(&opts.attributes, self)?;
-        Ok(Box::new(write::Upload::start(&self.client, path).await.map_err(|failure| failure.at(path))?))
+        Ok(Box::new(upload::Upload::start(&self.client, path).await.map_err(|failure| failure.at(path))?))
     }
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {

@@ -7,12 +7,12 @@ use cairnflow_kernels::Factors;
 use cairnflow_runtime::remote::Site;
 use cairnflow_stores::FileRef;
 use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, UInt64Array};
-use datafusion::arrow::datatypes::{Schema, UInt64Type};
+use datafusion::arrow::datatypes::UInt64Type;
 use datafusion::common::{Result, internal_datafusion_err};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
-use crate::als::data::{Blocks, FactorRows, StoredBlock, factor_fields, factor_rows};
+use crate::als::data::{Blocks, FactorRows, StoredBlock, factor_rows_batch};
 
 /// Factors are written, and fetched or not, in parts of this many rows.
 const PART_ROWS: usize = 1 << 14;
@@ -94,11 +94,8 @@ pub(super) struct FactorFiles {
 
 impl FactorFiles {
     pub(super) async fn write(site: &Site, table: Arc<Factors>) -> Result<Self> {
-        let (rows, rank, schema) = (table.rows(), table.rank(), Arc::new(Schema::new(factor_fields().to_vec())));
-        let part = move |first: usize| {
-            let columns = factor_rows(&table, first..rows.min(first + PART_ROWS));
-            Ok(vec![RecordBatch::try_new(schema.clone(), columns.to_vec())?])
-        };
+        let (rows, rank) = (table.rows(), table.rank());
+        let part = move |first: usize| Ok(vec![factor_rows_batch(&table, first..rows.min(first + PART_ROWS))?]);
         Ok(Self { rows, rank, parts: site.write_each((0..rows).step_by(PART_ROWS).collect(), part).await? })
     }
 

@@ -5,6 +5,7 @@
 //! table, and each executor solves its own run of blocks (`solving`).
 
 mod blocking;
+mod blocking_tasks;
 mod files;
 mod solving;
 
@@ -23,7 +24,7 @@ use self::files::{BlockFile, FactorFiles, load_blocks, read_column};
 use crate::als::model::{ModelWriter, blocks_in_a_seen_part, parquet, seen_batch};
 
 pub(in crate::als) fn with_tasks(tasks: Tasks) -> Tasks {
-    blocking::with_tasks(tasks).with::<solving::Solve>().with::<EncodeSeen>()
+    blocking_tasks::with_tasks(tasks).with::<solving::Solve>().with::<EncodeSeen>()
 }
 
 /// The manifest of the blocks. Only the files that it lists count, whatever other attempts wrote.

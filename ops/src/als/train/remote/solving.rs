@@ -26,17 +26,19 @@ use crate::als::{SolverChoice, isa, require_isa};
 type Problem = (Settings, SolverChoice);
 
 impl RemoteBlocks {
-    /// Solves the items and then the users. `is_first` says that `factors` are not those of the last round.
+    /// Must be called when the factors are no longer those that the last round left.
+    pub(in crate::als::train) async fn forget_factors(&self) {
+        let stale = self.last_fixed.lock().take();
+        self.crew.site().scratch().discard(stale.into_iter().flat_map(|table| table.parts)).await;
+    }
+
+    /// Solves the items and then the users.
     pub(in crate::als::train) async fn alternate(
         &self,
         FactorPair { users, items }: &mut FactorPair,
         ratings: &Ratings,
         problem: Problem,
-        is_first: bool,
     ) -> Result<([Loss; 2], Fit)> {
-        let stale = self.last_fixed.lock().take_if(|_| is_first);
-        self.crew.site().scratch().discard(stale.into_iter().flat_map(|table| table.parts)).await;
-
         let (item_loss, _) =
             self.half_step(problem, (users, &ratings.users.sample), (items, &self.by_item), &[]).await?;
         let (user_loss, fit) =

@@ -1,35 +1,23 @@
-//! Models in the form that Spark's `ALSModel.save` writes.
-//!
-//! That is a folder with one line of JSON in `metadata/`, and `userFactors/` and `itemFactors/` in
-//! Parquet with the columns `id int` and `features array<float>`.
+//! `IMPORT MODEL`.
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use cairnflow_kernels::Factors;
-use cairnflow_runtime::{Environment, Shelf, external};
+use cairnflow_runtime::{Environment, Shelf};
 use cairnflow_stores::{IfExists, redact};
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, Int32Array, RecordBatch};
-use datafusion::arrow::compute::cast;
+use datafusion::arrow::array::{Array, AsArray, Int32Array, RecordBatch};
 use datafusion::arrow::datatypes::{DataType, Field, Int32Type, Schema};
-use datafusion::common::{Result, exec_datafusion_err, exec_err, plan_err};
-use datafusion::datasource::listing::ListingTableUrl;
+use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use datafusion::execution::SessionState;
-use datafusion::execution::runtime_env::RuntimeEnv;
-use futures::TryStreamExt;
-use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::data::{FactorRows, Ids, factor_rows};
-use super::model::{Metadata, ModelWriter, Side, parquet, part_ranges};
-use super::options::{MOST_FACTORS, check_amount};
-use super::train::Settings;
-use super::{FeedbackType, Model};
+use super::{CLASS, FOLDERS, Folder};
 use crate::Options;
-
-const CLASS: &str = "org.apache.spark.ml.recommendation.ALSModel";
-const FOLDERS: [&str; 2] = ["userFactors", "itemFactors"];
+use crate::als::FeedbackType;
+use crate::als::data::{FactorRows, Ids};
+use crate::als::model::{Metadata, ModelWriter, parquet};
+use crate::als::options::{MOST_FACTORS, check_amount};
+use crate::als::train::Settings;
 
 /// What Spark does not save about a model. Write the fields that you want and `..Default::default()`.
 #[derive(Clone, Debug, Default)]
@@ -65,7 +53,7 @@ impl ImportOptions {
             item_col: given.take("item_col")?,
             rating_col: given.take("rating_col")?,
         };
-        given.finish("option", super::options::SYNONYMS).map(|()| options)
+        given.finish("option", crate::als::options::SYNONYMS).map(|()| options)
     }
 
     /// All that folding in needs, if it has been given.
@@ -176,108 +164,4 @@ fn sort_by_id(batches: &[RecordBatch], rank: usize, shelf: &Shelf) -> Result<(Ar
     rows.iter().enumerate().for_each(|(row, (_, factors))| table.rows_mut().set(row, factors, 0.0));
     let ids = Arc::new(Int32Array::from_iter_values(rows.iter().map(|(id, _)| *id)));
     Ok((Arc::new(Ids::new(ids, shelf)?), Arc::new(table)))
-}
-
-impl Model {
-    /// Writes the model to a new folder for Spark's `ALSModel.load`: the typed form of `EXPORT MODEL`.
-    /// Intercepts become two more factors.
-    pub async fn export_spark(&self, location: &str) -> Result<()> {
-        let (info, sides) = (&self.0.info, [&self.0.users, &self.0.items]);
-        let ids = [spark_ids(sides[0])?, spark_ids(sides[1])?];
-        let folder = Folder::open(&info.runtime, location)?;
-        if folder.store.list(Some(&folder.path)).try_next().await?.is_some() {
-            return plan_err!("'{}' is not empty: export to a new folder", redact(location));
-        }
-
-        let has_intercepts = info.metadata.global_intercept().is_some();
-        let rank = info.num_factors() + 2 * usize::from(has_intercepts);
-        for (place, (side, ids)) in sides.into_iter().zip(ids).enumerate() {
-            for (number, rows) in part_ranges(&side.factors).enumerate() {
-                let (side, ids) = (side.clone(), ids.slice(rows.start, rows.len()));
-                let encode = move || {
-                    let (mut widened, mut values) = (Factors::zeros(rows.len(), rank), vec![1.0; rank]);
-                    for (to, row) in rows.enumerate() {
-                        values[..side.factors.rank()].copy_from_slice(side.factors.row(row));
-                        if has_intercepts {
-                            // Each side's intercept meets a 1 on the other.
-                            values[side.factors.rank() + place] = side.offset(row as u32);
-                        }
-                        widened.rows_mut().set(to, &values, 0.0);
-                    }
-                    let [features, _] = factor_rows(&widened, 0..widened.rows());
-                    parquet::encode(&RecordBatch::try_from_iter_with_nullable([
-                        ("id", ids, false),
-                        ("features", features, true),
-                    ])?)
-                };
-                folder
-                    .write(
-                        FOLDERS[place],
-                        &format!("part-{number:05}.parquet"),
-                        info.environment.compute(encode).await?,
-                    )
-                    .await?;
-            }
-        }
-
-        // Last, so that an export that was cut short does not load.
-        let saved = json!({
-            "class": CLASS,
-            "timestamp": info.manifest().created_at.timestamp_millis(),
-            "sparkVersion": "3.5.0",
-            "uid": format!("ALS_{}", info.manifest().id),
-            "paramMap": { "userCol": info.metadata.user_col, "itemCol": info.metadata.item_col },
-            "defaultParamMap": { "predictionCol": "prediction", "coldStartStrategy": "nan", "blockSize": 4096 },
-            "rank": rank,
-        });
-        folder.write("metadata", "part-00000", format!("{saved}\n").into()).await
-    }
-}
-
-fn spark_ids(side: &Side) -> Result<ArrayRef> {
-    let ids = side.ids.values();
-    let narrowed = ids.data_type().is_integer().then(|| cast(ids, &DataType::Int32)).transpose()?;
-    narrowed.filter(|ids| ids.null_count() == 0).ok_or_else(|| {
-        exec_datafusion_err!(
-            "Spark's ids are 32-bit integers, and those of '{}' are {}: train on numbers from dense_rank() OVER (ORDER BY …), \
-             or COPY the rows of ML.USER_FACTORS and ML.ITEM_FACTORS to Parquet",
-            side.column,
-            if ids.data_type().is_integer() { "larger" } else { "strings" }
-        )
-    })
-}
-
-/// A folder on any store that the session knows.
-struct Folder {
-    store: Arc<dyn ObjectStore>,
-    path: Path,
-}
-
-impl Folder {
-    fn open(runtime: &RuntimeEnv, location: &str) -> Result<Self> {
-        let url = match location.contains("://") {
-            true => ListingTableUrl::parse(location)?,
-            // As a URL, so that `*` and `[` in a name are not taken for a pattern.
-            false => {
-                let url = url::Url::from_directory_path(std::path::absolute(location)?);
-                ListingTableUrl::parse(url.map_err(|()| exec_datafusion_err!("'{location}' is not a path"))?)?
-            }
-        };
-        Ok(Self { store: runtime.object_store(&url)?, path: url.prefix().clone() })
-    }
-
-    /// The data files of a subfolder, without Spark's `_SUCCESS` and `.crc` files.
-    async fn parts(&self, subfolder: &str) -> Result<Vec<Path>> {
-        let listing = self.store.list_with_delimiter(Some(&self.path.clone().join(subfolder))).await?;
-        let paths = listing.objects.into_iter().map(|object| object.location);
-        Ok(paths.filter(|path| path.filename().is_some_and(|name| name.starts_with("part-"))).collect())
-    }
-
-    async fn read(&self, path: &Path) -> Result<Bytes> {
-        Ok(self.store.get(path).await?.bytes().await?)
-    }
-
-    async fn write(&self, subfolder: &str, name: &str, bytes: Bytes) -> Result<()> {
-        self.store.put(&self.path.clone().join(subfolder).join(name), bytes.into()).await.map(drop).map_err(external)
-    }
 }
