@@ -36,7 +36,8 @@ fn half_step(criterion: &mut Criterion) {
         for isa in Isa::available() {
             let (mut users, mut items) = (Factors::zeros(USERS, rank), Factors::random(ITEMS, rank, 1, 1.0, false));
             let basis =
-                Basis::rotate(isa, &objective, &mut items, &sample_by_count(std::iter::repeat_n(1, ITEMS))).unwrap();
+                Basis::rotate(isa, &objective, (&mut items, &sample_by_count(std::iter::repeat_n(1, ITEMS))), USERS)
+                    .unwrap();
             let step = HalfStep { isa, objective, fixed: &items, basis: &basis, is_cancelled: &|| false };
             let name = format!("{solver:?}/rank {rank}/{per_user} a row/{}", isa.name());
             group.throughput(Throughput::Elements(block.values.len() as u64));

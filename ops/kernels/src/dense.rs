@@ -7,7 +7,7 @@
 use faer::Mat;
 use pulp::Simd;
 
-use crate::simd::{Kernel, LINE, Line, floats, load, store, vectors, vectors_mut, zeroed_lines};
+use crate::simd::{Kernel, LINE, Line, floats, load, prefetch, store, vectors, vectors_mut, zeroed_lines};
 use crate::{Factors, Isa};
 
 /// Rows whose outer products are summed at once. They stay in the first-level cache.
@@ -133,17 +133,17 @@ impl Rotation {
     }
 
     /// Multiplies each row by the matrix, in place.
-    pub(crate) fn apply(&self, isa: Isa, rows: &mut [Line]) {
-        isa.run(Rotate { rotation: self, rows });
+    pub(crate) fn apply<'a>(&self, isa: Isa, rows: impl Iterator<Item = &'a mut [Line]>) {
+        isa.run(Rotate { rotation: self, rows: &mut rows.collect::<Vec<_>>() });
     }
 }
 
-struct Rotate<'a> {
+struct Rotate<'a, 'b> {
     rotation: &'a Rotation,
-    rows: &'a mut [Line],
+    rows: &'a mut [&'b mut [Line]],
 }
 
-impl Kernel for Rotate<'_> {
+impl Kernel for Rotate<'_, '_> {
     type Output = ();
 
     #[inline(always)]
@@ -151,19 +151,24 @@ impl Kernel for Rotate<'_> {
         let Rotation { rank, ref panels } = *self.rotation;
         let (width, zero) = (rank.div_ceil(LINE), [[simd.splat_f32s(0.0); W]; R]);
         // Several tiles' rows at a time, so that a panel is used more than once while it is in cache.
-        let mut copy = zeroed_lines(self.rows.len().min(4 * R * width));
-        for rows in self.rows.chunks_mut(4 * R * width) {
-            let (copy, count) = (&mut copy[..rows.len()], rows.len() / width);
-            copy.copy_from_slice(rows);
+        let (mut copy, mut later) = (zeroed_lines(self.rows.len().min(4 * R) * width), self.rows);
+        while !later.is_empty() {
+            let (count, rows) = (later.len().min(4 * R), std::mem::take(&mut later));
+            let (rows, rest) = rows.split_at_mut(count);
+            for (copy, row) in copy.chunks_exact_mut(width).zip(&*rows) {
+                copy.iter_mut().zip(&**row).for_each(|(copy, line)| *copy = store::<S, W>(load::<S, W>(line)));
+            }
             for (line, panel) in panels.chunks(rank).enumerate() {
                 for first in (0..count).step_by(R) {
-                    let left = tile_rows::<R>(floats(copy), width * LINE, first, count);
+                    rest.iter().skip(first).take(R).for_each(|row| prefetch(row, line, 1));
+                    let left = tile_rows::<R>(floats(&copy), width * LINE, first, count);
                     let tile = multiply_tile(simd, zero, rank, (left, 1), (panel, 1));
-                    for (row, &products) in (first..count).zip(&tile) {
-                        rows[row * width + line] = store::<S, W>(products);
+                    for (row, &products) in rows[first..].iter_mut().zip(&tile) {
+                        row[line] = store::<S, W>(products);
                     }
                 }
             }
+            later = rest;
         }
     }
 }

@@ -47,8 +47,15 @@ async fn every_format_version_opens() {
         ))
         .await;
         db.assert_noticed("from iteration 2");
-        let resumed = db.run(&ADVICE.replace("stored", "unfinished")).await;
-        assert!(column(&resumed, "score").iter().zip(column(&expected, "score")).all(|(a, b)| (a - b).abs() < 1e-2));
+        // Another release may take other steps, so what must agree is the history and the start of the next round.
+        let losses =
+            async |model| column(&db.run(&format!("SELECT loss FROM ML.TRAINING_INFO(MODEL {model})")).await, "loss");
+        let (resumed, whole) = (losses("unfinished").await, losses("stored").await);
+        assert_eq!(resumed[..2], whole[..2]);
+        assert!(
+            (2..4).all(|round| (resumed[round] - whole[round]).abs() < 0.5 * (whole[1] - whole[2])),
+            "{resumed:?} {whole:?}"
+        );
     }
 }
 

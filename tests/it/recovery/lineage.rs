@@ -59,8 +59,13 @@ async fn a_failed_run_is_recorded_with_its_cause_and_explain_analyze_counts_roun
     assert!(run["status"] == "failed" && run["error"].as_str().unwrap().contains("overflowed"));
 
     db.run("SET cairnflow.checkpoint_interval = 3").await;
-    let plan = db.run(&format!("EXPLAIN ANALYZE {}", create("m", "max_iterations = 7", "SELECT * FROM ratings"))).await
-        [0]["plan"]
+    let plan = db
+        .run(&format!("EXPLAIN ANALYZE {}", create("m", "max_iterations = 10", "SELECT * FROM ratings")))
+        .await[0]["plan"]
         .to_string();
-    assert!(plan.contains("rounds=7") && plan.contains("checkpoints=2"), "{plan}");
+    // The run may end before its last checkpoint is written.
+    assert!(
+        plan.contains("rounds=10") && ["checkpoints=2", "checkpoints=3"].iter().any(|it| plan.contains(it)),
+        "{plan}"
+    );
 }

@@ -6,22 +6,28 @@ use faer::linalg::evd::{ComputeEigenvectors, self_adjoint_evd, self_adjoint_evd_
 use faer::{Mat, Par};
 use rayon::prelude::*;
 
-use super::{Feedback, Objective};
+use super::{Feedback, Objective, Solver};
 use crate::dense::{Rotation, gram};
 use crate::simd::{LINE, Line, floats, floats_mut, zeroed_lines};
 use crate::{Factors, Isa};
 
 const SAMPLE_ROWS: u64 = 2048;
 const ROWS_PER_TASK: usize = 1536;
+/// With this many fixed rows for each solved one, multiplying by all of `G` is cheaper than rotating them.
+const LOPSIDED: usize = 2;
+/// A basis is kept only while a dimension's squared correlations with the others sum, on average, to no more.
+const MOST_CORRELATION: f64 = 0.02;
 
 /// What every row of a half-step needs to know about the fixed table as a whole.
 #[derive(Clone, Debug)]
 pub struct Basis {
-    /// Takes rows from the last basis to this one. Nonnegative factors cannot be rotated.
+    /// Takes rows from the last basis to this one, unless they are the same.
     pub(super) rotation: Option<Rotation>,
-    /// `G`: its diagonal after a rotation, and all its rows without one.
+    /// The diagonals of `G`, and of the mean of `y yᵀ` over the ratings.
+    pub(super) gram_diagonal: Vec<Line>,
+    pub(super) mean_diagonal: Vec<Line>,
+    /// All their rows, if the solver needs more than that.
     pub(super) gram: Vec<Line>,
-    /// The mean of `y yᵀ` over the ratings, in the same form.
     pub(super) mean_square: Vec<Line>,
 }
 
@@ -37,9 +43,14 @@ pub fn sample_by_count(counts: impl Iterator<Item = u64> + Clone) -> Vec<u32> {
 }
 
 impl Basis {
-    /// Rotates `fixed` into the eigenbasis of its Gram matrix. `sample` is from [`sample_by_count`] on
-    /// its rows. Returns `None` if the factors have overflowed.
-    pub fn rotate(isa: Isa, objective: &Objective, fixed: &mut Factors, sample: &[u32]) -> Option<Self> {
+    /// Rotates `fixed` into the eigenbasis of its Gram matrix, where that is allowed and pays for itself.
+    /// `sample` is from [`sample_by_count`] on its rows. Returns `None` if the factors have overflowed.
+    pub fn rotate(
+        isa: Isa,
+        objective: &Objective,
+        (fixed, sample): (&mut Factors, &[u32]),
+        solved_rows: usize,
+    ) -> Option<Self> {
         let (rank, width) = (fixed.rank(), fixed.width());
         let is_implicit = matches!(objective.feedback, Feedback::Implicit { .. });
         let sampled = || gram(isa, &gather(fixed, sample));
@@ -48,39 +59,63 @@ impl Basis {
         if !matrix.is_all_finite() {
             return None;
         }
-        let share = 1.0 / sample.len().max(1) as f32;
-        if objective.nonnegative {
-            let (gram, mean_square) = (scaled_rows(&matrix, is_implicit.into()), scaled_rows(&sampled(), share));
-            return Some(Self { rotation: None, gram, mean_square });
-        }
 
-        let mut basis = Self { rotation: None, gram: zeroed_lines(width), mean_square: zeroed_lines(width) };
-        let (values, vectors) = eigen(&matrix)?;
-        // Largest first, so that the leading dimensions carry most of each prediction.
-        let rotation = Rotation::new(rank, |row, column| vectors[(row, rank - 1 - column)] as f32);
-        fixed.lines.par_chunks_mut(ROWS_PER_TASK * width).for_each(|rows| rotation.apply(isa, rows));
-        basis.rotation = Some(rotation);
+        let (share, zeros) = (1.0 / sample.len().max(1) as f32, zeroed_lines(width));
+        let mut basis = Self {
+            rotation: None,
+            gram_diagonal: zeros.clone(),
+            mean_diagonal: zeros,
+            gram: vec![],
+            mean_square: vec![],
+        };
+        if objective.nonnegative {
+            (basis.gram, basis.mean_square) =
+                (scaled_rows(&matrix, is_implicit.into()), scaled_rows(&sampled(), share));
+            return Some(basis);
+        }
+        let is_lopsided = objective.solver == Solver::Fast && fixed.rows() > LOPSIDED * solved_rows;
+        let diagonal: Vec<f64> = if is_implicit && is_lopsided && is_nearly_diagonal(&matrix) {
+            basis.gram = scaled_rows(&matrix, 1.0);
+            (0..rank).map(|d| matrix[(d, d)]).collect()
+        } else {
+            let (values, vectors) = eigen(&matrix)?;
+            // Largest first, so that the leading dimensions carry most of each prediction.
+            let rotation = Rotation::new(rank, |row, column| vectors[(row, rank - 1 - column)] as f32);
+            let rotate = |rows: &mut [Line]| rotation.apply(isa, rows.chunks_exact_mut(width));
+            fixed.lines.par_chunks_mut(ROWS_PER_TASK * width).for_each(rotate);
+            basis.rotation = Some(rotation);
+            (0..rank).rev().map(|d| values[d].max(0.0)).collect()
+        };
         if is_implicit {
-            (0..rank).for_each(|d| floats_mut(&mut basis.gram)[d] = values[rank - 1 - d].max(0.0) as f32);
+            floats_mut(&mut basis.gram_diagonal).iter_mut().zip(diagonal).for_each(|(out, value)| *out = value as f32);
         }
         for &row in sample {
-            let means = floats_mut(&mut basis.mean_square).iter_mut();
+            let means = floats_mut(&mut basis.mean_diagonal).iter_mut();
             means.zip(fixed.row(row as usize)).for_each(|(mean, y)| *mean += share * y * y);
         }
         Some(basis)
     }
 
     /// Its numbers, for another process.
-    pub fn to_floats(&self) -> [&[f32]; 3] {
+    pub fn to_floats(&self) -> [&[f32]; 5] {
         let rotation = self.rotation.as_ref().map_or(&[][..], |rotation| &rotation.panels);
-        [rotation, &self.gram, &self.mean_square].map(floats)
+        [rotation, &self.gram_diagonal, &self.mean_diagonal, &self.gram, &self.mean_square].map(floats)
     }
 
     /// The basis of this rank that [`to_floats`](Self::to_floats) gave.
-    pub fn from_floats(rank: usize, numbers: [&[f32]; 3]) -> Self {
-        let [panels, gram, mean_square] = numbers.map(bytemuck::pod_collect_to_vec::<f32, Line>);
-        Self { rotation: (!panels.is_empty()).then_some(Rotation { rank, panels }), gram, mean_square }
+    pub fn from_floats(rank: usize, numbers: [&[f32]; 5]) -> Self {
+        let [panels, gram_diagonal, mean_diagonal, gram, mean_square] =
+            numbers.map(bytemuck::pod_collect_to_vec::<f32, Line>);
+        let rotation = (!panels.is_empty()).then_some(Rotation { rank, panels });
+        Self { rotation, gram_diagonal, mean_diagonal, gram, mean_square }
     }
+}
+
+fn is_nearly_diagonal(matrix: &Mat<f64>) -> bool {
+    let rank = matrix.nrows();
+    let correlation = |i: usize, j: usize| matrix[(i, j)].powi(2) / (matrix[(i, i)] * matrix[(j, j)]);
+    let sum: f64 = (0..rank).flat_map(|i| (0..i).map(move |j| correlation(i, j))).sum();
+    2.0 * sum <= MOST_CORRELATION * rank as f64
 }
 
 fn gather(table: &Factors, rows: &[u32]) -> Factors {

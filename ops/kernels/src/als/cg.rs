@@ -7,7 +7,8 @@ use pulp::Simd;
 
 use super::row::Row;
 use super::sweep::{Pass, sweep};
-use crate::simd::{Line, add_scaled, dot, multiply, vectors, vectors_mut, zeroed_lines};
+use crate::dense::multiply_symmetric;
+use crate::simd::{Line, add_scaled, dot, floats, floats_mut, multiply, vectors, vectors_mut, zeroed_lines};
 
 /// Below this a step cannot be told from rounding, and dividing by it could overflow.
 const NEGLIGIBLE: f32 = 1e-24;
@@ -55,10 +56,11 @@ impl<'a> Search<'a> {
         let (direction, rest) = rest.split_at_mut(row.width);
         let (scratch, x) = (&mut rest[..row.width], &mut x[..row.width]);
         let base_b = row.intercept_ridge.unwrap_or(0.0);
-        for (base, &gram) in vectors_mut::<S>(base).iter_mut().zip(vectors::<S>(&row.basis.gram[..row.width])) {
+        for (base, &gram) in vectors_mut::<S>(base).iter_mut().zip(vectors::<S>(&row.basis.gram_diagonal[..row.width]))
+        {
             *base = simd.add_f32s(gram, simd.splat_f32s(row.ridge));
         }
-        let quadratic = multiply(simd, residual, -1.0, base, x) + base_b * *x_b * *x_b;
+        let quadratic = base_product(simd, row, residual, -1.0, base, x) + base_b * *x_b * *x_b;
         let sums = sweep::<S, W>(simd, row, Pass::Residual, (x, *x_b), residual);
         let (loss, residual_b) = (quadratic + sums.squares, sums.coefficients - base_b * *x_b);
         Self { row, x, x_b, base, base_b, residual, residual_b, direction, direction_b: 0.0, scratch, slope: 0.0, loss }
@@ -102,7 +104,8 @@ impl<'a> Search<'a> {
     #[inline(always)]
     fn advance<S: Simd, const W: usize>(&mut self, simd: S, pass: Pass, stretch: f32) -> Option<(f32, f32)> {
         let product_b = self.base_b * self.direction_b;
-        let quadratic = multiply(simd, self.scratch, 1.0, self.base, self.direction) + product_b * self.direction_b;
+        let quadratic =
+            base_product(simd, self.row, self.scratch, 1.0, self.base, self.direction) + product_b * self.direction_b;
         let sums = sweep::<S, W>(simd, self.row, pass, (self.direction, self.direction_b), self.scratch);
         let curvature = quadratic + sums.squares;
         if self.slope < NEGLIGIBLE || curvature < NEGLIGIBLE {
@@ -134,4 +137,17 @@ impl<'a> Search<'a> {
         let error_b = self.row.intercept_ridge.map_or(0.0, |ridge| self.residual_b * self.residual_b / ridge);
         simd.reduce_sum_f32s(error) + error_b <= share * share * size
     }
+}
+
+/// Sets `out = sign · (G + ridge) v`, and returns `vᵀ (G + ridge) v`.
+#[inline(always)]
+fn base_product<S: Simd>(simd: S, row: &Row<'_>, out: &mut [Line], sign: f32, diagonal: &[Line], v: &[Line]) -> f32 {
+    if row.basis.gram.is_empty() {
+        return multiply(simd, out, sign, diagonal, v);
+    }
+    multiply_symmetric(simd, &row.basis.gram, &floats(v)[..row.rank], out);
+    add_scaled(simd, vectors_mut::<S>(out), row.ridge, vectors::<S>(v));
+    let quadratic = dot(simd, vectors::<S>(out), vectors::<S>(v));
+    floats_mut(out).iter_mut().for_each(|value| *value *= sign);
+    quadratic
 }

@@ -21,8 +21,8 @@ impl Diagonal {
     #[inline(always)]
     pub(super) fn prepare<S: Simd>(&mut self, simd: S, row: &Row<'_>) -> f32 {
         let (inverse, mean_square) =
-            (vectors_mut::<S>(&mut self.inverse[..row.width]), vectors::<S>(&row.basis.mean_square[..row.width]));
-        let gram = vectors::<S>(&row.basis.gram[..row.width]);
+            (vectors_mut::<S>(&mut self.inverse[..row.width]), vectors::<S>(&row.basis.mean_diagonal[..row.width]));
+        let gram = vectors::<S>(&row.basis.gram_diagonal[..row.width]);
         for (inverse, (&gram, &mean_square)) in inverse.iter_mut().zip(gram.iter().zip(mean_square)) {
             let base = simd.add_f32s(gram, simd.splat_f32s(row.ridge));
             let diagonal = simd.mul_add_e_f32s(simd.splat_f32s(row.total_weight), mean_square, base);

@@ -8,8 +8,10 @@ use super::row::Row;
 use super::{HalfStep, RowSolver};
 use crate::simd::Line;
 
-/// One step is enough for a row whose matrix is near its diagonal, and which is near its solution.
-const SMALL_LEVERAGE: f32 = 0.5;
+/// One step is enough for a row whose matrix is close to its diagonal: fairly close if the row is near its
+/// solution, and otherwise very close.
+const SMALL_LEVERAGE: f32 = 1.0;
+const TINY_LEVERAGE: f32 = 0.1;
 const SMALL_STEP: f32 = 0.5;
 /// A single step falls short, and so does a half-step that holds the other table still. Going further makes up for both.
 const OVER_RELAXATION: f32 = 1.3;
@@ -36,10 +38,11 @@ impl RowSolver for Fast {
         let leverage = self.diagonal.prepare(simd, row);
         let mut search = Search::begin::<S, W>(simd, row, x, &mut self.memory);
         search.aim(simd, &mut self.diagonal);
-        let is_one_enough = leverage < SMALL_LEVERAGE && search.is_step_within(simd, SMALL_STEP);
+        let is_near = search.is_step_within(simd, SMALL_STEP);
+        let is_one_enough = leverage < if is_near { SMALL_LEVERAGE } else { TINY_LEVERAGE };
         if !is_one_enough && !search.step::<S, W>(simd, &mut self.diagonal) {
             return search.loss;
         }
-        search.finish::<S, W>(simd, if is_one_enough { OVER_RELAXATION } else { 1.0 })
+        search.finish::<S, W>(simd, if is_one_enough && is_near { OVER_RELAXATION } else { 1.0 })
     }
 }

@@ -11,7 +11,8 @@
 //! target is the confidence of a positive rating, and `G = YᵀY` stands for every unrated pair.
 //!
 //! Both tables are first rotated so that `G` is diagonal. That changes no prediction, makes a product
-//! with `G` as cheap as the ridge, and gives conjugate gradients a good diagonal preconditioner.
+//! with `G` as cheap as the ridge, and gives conjugate gradients a good diagonal preconditioner. A large
+//! fixed table whose `G` is nearly diagonal already is left as it is.
 
 mod basis;
 mod cg;
@@ -22,6 +23,7 @@ mod fast;
 mod nonnegative;
 mod normal;
 mod row;
+mod short;
 mod sweep;
 
 use std::iter::Sum;
@@ -33,12 +35,14 @@ use rayon::prelude::*;
 pub use basis::{Basis, sample_by_count};
 
 use crate::blocking::Block;
-use crate::simd::Kernel;
+use crate::simd::{Kernel, prefetch};
 use crate::{Factors, Isa, RowsMut};
 
 /// A thread takes rows until it has this many, or this many ratings.
 const CHUNK_ROWS: usize = 192;
 const CHUNK_RATINGS: i64 = 8192;
+/// How far ahead the rows to be solved are asked for.
+const ROWS_AHEAD: usize = 4;
 
 /// What the ratings mean.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -144,7 +148,9 @@ impl Chunk<'_> {
             return Loss::default();
         }
         if let Some(rotation) = &basis.rotation {
-            rotation.apply(isa, self.rows.lines);
+            let counts = self.range.clone().map(|row| self.block.offsets[row + 1] - self.block.offsets[row]);
+            let rows = self.rows.lines.chunks_exact_mut(fixed.width()).zip(counts);
+            rotation.apply(isa, rows.filter(|&(_, count)| count > short::MOST_RATINGS as i64).map(|(row, _)| row));
         }
         // Common widths get their own copy of a solver, with its loops unrolled.
         match (objective.nonnegative, objective.solver, fixed.width()) {
@@ -194,13 +200,25 @@ impl<T: RowSolver, const WIDTH: usize> Kernel for Solving<'_, T, WIDTH> {
         let Self(Chunk { step, block, range, rows }, mut solver) = self;
         let width = if WIDTH > 0 { WIDTH } else { step.fixed.width() };
         let terms = row::Terms::new(step, block, range.clone());
-        let mut loss = Loss::default();
+        let (mut loss, mut short) = (Loss::default(), short::Short::new(width));
         for ((index, x), intercept) in range.zip(rows.lines.chunks_exact_mut(width)).zip(rows.intercepts) {
             if !T::IS_QUICK && (step.is_cancelled)() {
                 break;
             }
             let row = terms.row(simd, index, width);
-            loss.total += f64::from(solver.solve::<S, W, R>(simd, &row, (x, intercept)));
+            let mut solved = None;
+            prefetch(x, ROWS_AHEAD * width, width);
+            // A short row has not been rotated, since its last value is seldom needed.
+            if let Some(rotation) = step.basis.rotation.as_ref().filter(|_| row.count <= short::MOST_RATINGS) {
+                solved = short.solve(simd, &row, (x, intercept));
+                if solved.is_none() {
+                    rotation.apply(step.isa, std::iter::once(&mut *x));
+                }
+            }
+            loss.total += f64::from(match solved {
+                Some(loss) => loss,
+                None => solver.solve::<S, W, R>(simd, &row, (x, intercept)),
+            });
             loss.penalty += f64::from(row.penalty(simd, x, *intercept));
         }
         loss

@@ -118,10 +118,11 @@ impl<'a> Terms<'a> {
     }
 }
 
+static ONES_THEN_ZEROS: [[f32; LINE]; 2] = [[1.0; LINE], [0.0; LINE]];
+
 /// A vector whose first `count` lanes are 1, and whose others are 0.
 #[inline(always)]
 pub(super) fn present<S: Simd>(count: usize) -> S::f32s {
-    static ONES_THEN_ZEROS: [[f32; LINE]; 2] = [[1.0; LINE], [0.0; LINE]];
     unaligned::<S>(ONES_THEN_ZEROS.as_flattened(), LINE - count.min(LINE))
 }
 
@@ -175,6 +176,14 @@ impl Row<'_> {
             simd.mul_f32s(unaligned::<S>(self.weights, first), present),
             simd.mul_f32s(unaligned::<S>(self.targets, first), present),
         )
+    }
+
+    /// The first weights and targets, with zeros in any places past the row's end.
+    #[inline(always)]
+    pub(super) fn first_terms<const N: usize>(&self) -> ([f32; N], [f32; N]) {
+        let present = &ONES_THEN_ZEROS.as_flattened()[LINE - self.count.min(LINE)..][..N];
+        let (weights, targets) = (&self.weights[..N], &self.targets[..N]);
+        (std::array::from_fn(|i| weights[i] * present[i]), std::array::from_fn(|i| targets[i] * present[i]))
     }
 
     /// The fixed row that a rating names. That of a later rating is asked for.

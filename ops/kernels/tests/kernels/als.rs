@@ -41,7 +41,7 @@ impl Problem {
 
     fn step(&mut self, isa: Isa) -> Loss {
         let sample = sample_by_count(std::iter::repeat_n(1, COLUMNS));
-        let basis = Basis::rotate(isa, &self.objective, &mut self.fixed, &sample).unwrap();
+        let basis = Basis::rotate(isa, &self.objective, (&mut self.fixed, &sample), ROWS).unwrap();
         let step =
             HalfStep { isa, objective: self.objective, fixed: &self.fixed, basis: &basis, is_cancelled: &|| false };
         step.solve(self.block.view(), self.solved.rows_mut())
@@ -191,5 +191,27 @@ fn every_instruction_set_gives_the_portable_predictions() {
                 assert!(gap < 1e-4, "{gap} at rank {rank} of {objective:?}");
             }
         }
+    }
+}
+
+#[test]
+fn a_nearly_diagonal_basis_is_kept_and_has_the_same_minimum() {
+    let feedback = Feedback::Implicit { alpha: 1.0 };
+    let objective =
+        Objective { feedback, flat_ridge: 1.0, ridge_per_rating: 0.0, nonnegative: false, solver: Solver::Fast };
+    for (isa, rank) in Isa::available().into_iter().flat_map(|isa| [(isa, 5), (isa, 40), (isa, 64)]) {
+        let mut problem = Problem::random(3, rank, Objective { solver: Solver::Exact, ..objective });
+        problem.step(isa);
+        for row in 0..COLUMNS {
+            let mut factors = problem.fixed.row(row).to_vec();
+            factors[0] += 0.1 * factors[1];
+            problem.fixed.rows_mut().set(row, &factors, 0.0);
+        }
+        let skewed = problem.fixed.clone();
+        problem.objective = objective;
+        let reported = (0..200).map(|_| problem.step(isa).total).reduce(|_, last| last).unwrap();
+        assert!(problem.fixed == skewed);
+        assert!(problem.steepest_descent() < 1e-3, "{}", problem.steepest_descent());
+        assert!((reported / problem.loss() - 1.0).abs() < 1e-4);
     }
 }

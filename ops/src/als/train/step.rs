@@ -9,19 +9,19 @@ use crate::als::data::{Blocks, Workspace};
 use crate::als::isa;
 
 /// Solves every row of `solved` from its ratings in `blocks`, with `fixed` held still.
-/// Both tables end up in a new basis, which changes no prediction.
+/// Both tables may end up in a new basis, which changes no prediction.
 pub(in crate::als) fn half_step(
     objective: Objective,
     (fixed, fixed_sample): (&mut Factors, &[u32]),
     (solved, blocks): (&mut Factors, &Blocks),
     workspace: &Workspace,
 ) -> Result<Loss> {
-    let basis = rotate(&objective, fixed, fixed_sample)?;
+    let basis = rotate(&objective, (fixed, fixed_sample), solved.rows())?;
     total_loss(solve_blocks(objective, (fixed, &basis), (solved, blocks), workspace)?)
 }
 
-pub(super) fn rotate(objective: &Objective, fixed: &mut Factors, sample: &[u32]) -> Result<Basis> {
-    Basis::rotate(isa()?, objective, fixed, sample).ok_or_else(overflow)
+pub(super) fn rotate(objective: &Objective, fixed: (&mut Factors, &[u32]), solved_rows: usize) -> Result<Basis> {
+    Basis::rotate(isa()?, objective, fixed, solved_rows).ok_or_else(overflow)
 }
 
 /// Solves consecutive blocks, whose rows are those of `solved`, and returns the loss of each.

@@ -56,7 +56,10 @@ impl RemoteBlocks {
         held_out: &[BlockFile],
     ) -> Result<(Loss, Fit)> {
         let (site, objective) = (self.crew.site(), settings.objective(solver));
-        let basis = site.environment().threads().install(|| rotate(&objective, Arc::make_mut(fixed), fixed_sample))?;
+        let basis = site
+            .environment()
+            .threads()
+            .install(|| rotate(&objective, (Arc::make_mut(fixed), fixed_sample), solved.rows()))?;
         let last_fixed = self.last_fixed.lock().take();
         let start = match last_fixed {
             Some(table) => table,
