@@ -1,16 +1,15 @@
-"""Run generated keyed recursions in Cairnflow and DuckDB, and print each on which they disagree.
+"""Generated keyed recursions, on which Cairnflow and DuckDB must agree.
 
 Every loop ends, and has one right answer: a column that takes the last value gets one row a key.
 """
 
-import argparse
 import random
-import tempfile
 from collections import Counter
-from pathlib import Path
+from collections.abc import Iterator
 
-import duckdb
-from engine import Cairnflow, EngineError, Row
+from .bench import Bench
+from .loops import duckdb
+from .results import OURS, Case, Side
 
 # A key's columns, and how to make each from a vertex.
 KEYS = [
@@ -90,32 +89,15 @@ def loop(rng: random.Random) -> str:
     return f"WITH RECURSIVE t({', '.join(key)}, v, n) USING KEY ({using}) AS ({body}) SELECT * FROM t"
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("binary", type=Path)
-    parser.add_argument("--loops", type=int, default=600)
-    parser.add_argument("--seed", type=int, default=1)
-    args = parser.parse_args()
-
-    disagreements = 0
-    with tempfile.TemporaryDirectory() as store:
-        ours, peer = Cairnflow(args.binary, Path(store)), duckdb.connect()
-        for number in range(args.loops):
-            rng = random.Random(f"{args.seed} {number}")
+def agreement(bench: Bench) -> Iterator[Case]:
+    count, faults = int(600 * bench.scale), []
+    with bench.shell(bench.fresh_folder("store")) as ours, duckdb(bench) as peer:
+        for number in range(count):
+            rng = random.Random(f"{bench.seed} {number}")
             setup, query = table(rng), loop(rng)
-            expected = Counter(peer.execute(setup).execute(query).fetchall())
-            try:
-                ours.run(setup)
-                actual: Counter[Row] | str = Counter(ours.run(query))
-            except EngineError as error:
-                actual, ours = str(error), Cairnflow(args.binary, Path(store))
+            for shell in (ours, peer):
+                shell.rows(setup)
+            actual, expected = Counter(ours.rows(query)), Counter(peer.rows(query))
             if actual != expected:
-                disagreements += 1
-                print(f"-- loop {number}\n{setup};\n{query};\n-- DuckDB: {expected}\n-- Cairnflow: {actual}\n")
-        ours.close()
-    print(f"{disagreements} of {args.loops} loops disagree")
-    raise SystemExit(disagreements > 0)
-
-
-if __name__ == "__main__":
-    main()
+                faults.append(f"{setup}; {query}; gives {actual}, and in DuckDB {expected}")
+    yield Case(f"{count} loops", [Side(OURS, answer=f"{len(faults)} differ from DuckDB")], faults)

@@ -1,10 +1,12 @@
-"""Four iterative queries, and the graphs that they run on."""
+"""Four iterative queries, beside DuckDB. Both engines have the tables in memory before the clock starts."""
 
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
+from .bench import Bench
+from .process import Row, Shell, quoted, run
+from .results import Case, race
 
 QUERIES = {
     # Few rounds, large state.
@@ -40,21 +42,34 @@ QUERIES = {
 }
 
 
-def both_ways(a: np.ndarray, b: np.ndarray, rng: np.random.Generator) -> pa.Table:
-    weight = rng.integers(1, 10, len(a))
-    return pa.table({"src": np.r_[a, b], "dst": np.r_[b, a], "weight": np.r_[weight, weight]})
+def graphs(bench: Bench, times: int = 1) -> Path:
+    """A folder with edges.parquet and roads.parquet."""
+    size = [bench.seed, bench.scale * times]
+    return bench.data(f"graphs-{times}", lambda folder: run(bench.worker("loops", "make_graphs", folder, *size)))
 
 
-def write_graphs(out: Path, seed: int, scale: int) -> None:
-    """Writes `edges`, a skewed graph of 8 million rows times `scale`, and `roads`, a grid, unless they are there."""
-    if (out / "roads.parquet").exists():
-        return
-    rng = np.random.default_rng(seed)
-    vertices, links, side = 1_000_000 * scale, 4_000_000 * scale, 700
-    names = rng.permutation(vertices)
-    a, b = (names[(rng.random(links) ** 3 * vertices).astype(int)] for _ in range(2))
-    grid = np.arange(side * side).reshape(side, side)
-    near, far = np.r_[grid[:, :-1].ravel(), grid[:-1].ravel()], np.r_[grid[:, 1:].ravel(), grid[1:].ravel()]
-    out.mkdir(parents=True, exist_ok=True)
-    pq.write_table(both_ways(a, b, rng), out / "edges.parquet")
-    pq.write_table(both_ways(near, far, rng), out / "roads.parquet")
+def duckdb(bench: Bench) -> Shell:
+    return Shell(bench.worker("loops", "duckdb_shell"))
+
+
+def speed(bench: Bench) -> Iterator[Case]:
+    data = graphs(bench)
+    with bench.shell(bench.fresh_folder("store")) as ours, duckdb(bench) as peer:
+        for shell in (ours, peer):
+            for table in ("edges", "roads"):
+                shell.rows(f"CREATE TABLE {table} AS SELECT * FROM {quoted(data / f'{table}.parquet')}")
+        for name in QUERIES:
+            yield compare(name, ours, peer, bench.turns)
+
+
+def compare(name: str, ours: Shell, peer: Shell, turns: int) -> Case:
+    answers: set[Row] = set()
+
+    def query(shell: Shell, _: float | None) -> tuple[float, None]:
+        seconds, rows = shell.timed(QUERIES[name])
+        answers.update(rows)
+        return seconds, None
+
+    case = race(name, partial(query, ours), {"DuckDB 2.0": partial(query, peer)}, turns)
+    case.faults += [f"the answers differ: {answers}"] if len(answers) != 1 else []
+    return case

@@ -2,7 +2,7 @@
 # Trains one model in a two-thread process and on two one-thread executors, in turns, and prints the
 # seconds of each and the bytes that the cluster's last run moved through the store.
 #
-#   benches/cluster/compare.sh RATINGS.parquet [RUNS]
+#   benches/cluster.sh RATINGS.parquet [RUNS]
 #
 # The file has the columns user, item and rating. CAIRNFLOW names a build with the feature `cluster`.
 set -euo pipefail
