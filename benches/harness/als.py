@@ -17,9 +17,10 @@ OPTIONS = {
 }
 COLUMNS = {"implicit": "user, item", "explicit": "user, item, rating"}
 # Those that are usually fastest come first, so that the others are stopped soonest.
+# cmfrec is far behind all of these on implicit feedback.
 PEERS = {
-    ("implicit", "auto"): ["rusket", "irspack", "implicit", "cmfrec"],
-    ("implicit", "exact"): ["irspack", "rusket", "implicit", "cmfrec"],
+    ("implicit", "auto"): ["rusket", "irspack", "implicit"],
+    ("implicit", "exact"): ["irspack", "rusket", "implicit"],
     ("explicit", "auto"): ["cmfrec"],
 }
 # A model is as good as the fastest peer's if its held-out measure is within this share, or if its loss is no

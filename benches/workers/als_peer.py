@@ -3,7 +3,7 @@
 Usage: als_peer.py PEER {implicit,explicit} {auto,exact} RANK ITERATIONS DATA_DIR FACTORS_DIR
 
 Implicit: every row counts as 1, with confidence 1 + ALPHA and a flat ridge.
-Explicit: no intercepts, and a ridge for each of a row's ratings.
+Explicit, in cmfrec alone: no intercepts, and a ridge for each of a row's ratings.
 `auto` is each library's conjugate gradients, and `exact` its Cholesky solver.
 """
 
@@ -26,7 +26,6 @@ THREADS = os.cpu_count()
 
 class Problem(NamedTuple):
     ratings: sp.csr_matrix
-    is_implicit: bool
     is_exact: bool
     rank: int
     iterations: int
@@ -59,15 +58,11 @@ def rusket(library: Any, problem: Problem) -> Factors:
 
 
 def cmfrec(library: Any, problem: Problem) -> Factors:
-    common = {
-        "k": problem.rank, "niter": problem.iterations, "use_cg": not problem.is_exact, "finalize_chol": False,
-        "use_float": True, "nthreads": THREADS, "verbose": False, "precompute_for_predictions": False,
-    }  # fmt: skip
-    if problem.is_implicit:
-        model = library.CMF_implicit(lambda_=FLAT_RIDGE, alpha=ALPHA, **common)
-    else:
-        plain = {"user_bias": False, "item_bias": False, "center": False}
-        model = library.CMF(lambda_=COUNT_RIDGE, scale_lam=True, **plain, **common)
+    model = library.CMF(
+        k=problem.rank, lambda_=COUNT_RIDGE, scale_lam=True, user_bias=False, item_bias=False, center=False,
+        niter=problem.iterations, use_cg=not problem.is_exact, finalize_chol=False, use_float=True, nthreads=THREADS,
+        verbose=False, precompute_for_predictions=False,
+    )  # fmt: skip
     model.fit(problem.ratings.tocoo(copy=False))
     return model.A_, model.B_
 
@@ -77,7 +72,7 @@ def main(peer: str, feedback: str, solver: str, rank: str, iterations: str, data
     library = importlib.import_module(peer)
     started = time.perf_counter()
     ratings = read_matrix(Path(data) / "train.parquet", feedback)
-    factors = fit(library, Problem(ratings, feedback == "implicit", solver == "exact", int(rank), int(iterations)))
+    factors = fit(library, Problem(ratings, solver == "exact", int(rank), int(iterations)))
     seconds, peak = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     if not Path(folder).exists():
         write_factors(factors, Path(folder))

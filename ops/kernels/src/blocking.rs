@@ -168,12 +168,12 @@ impl Layout {
 
     /// Deals ratings into one piece for each block, keeping their order.
     pub fn deal(&self, triples: &[Triple]) -> Vec<Vec<Triple>> {
-        let block_of = |triple: &Triple| usize::from(self.block_of_row[triple[0] as usize]);
+        let blocks: Vec<u16> = triples.iter().map(|triple| self.block_of_row[triple[0] as usize]).collect();
         let mut sizes = vec![0; self.blocks.len()];
-        triples.iter().for_each(|triple| sizes[block_of(triple)] += 1);
+        blocks.iter().for_each(|&block| sizes[usize::from(block)] += 1);
         let mut pieces: Vec<Vec<Triple>> = sizes.into_iter().map(Vec::with_capacity).collect();
-        for triple in triples {
-            let piece = &mut pieces[block_of(triple)];
+        for (triple, block) in triples.iter().zip(blocks) {
+            let piece = &mut pieces[usize::from(block)];
             // The processor cannot foresee this many streams of writes by itself.
             prefetch(piece, piece.len() + WRITE_AHEAD, 1);
             piece.push(*triple);
