@@ -2,7 +2,9 @@
 
 mod csv;
 mod csv_integer;
+mod names;
 mod registry;
+mod writes;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -11,16 +13,16 @@ use async_trait::async_trait;
 use cairnflow_stores::redact;
 use datafusion::catalog::{DynamicFileCatalog, TableProvider, UrlTableFactory};
 use datafusion::common::{Result, plan_err};
-use datafusion::datasource::listing::{ListingOptions, ListingTable, ListingTableConfig, ListingTableUrl};
+use datafusion::datasource::listing::{ListingTable, ListingTableConfig, ListingTableUrl};
 use datafusion::execution::SessionState;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use futures::TryStreamExt;
 
 pub(crate) use csv::CsvFactory;
 pub use csv_integer::CsvInteger;
+pub(crate) use names::{advise_quotes, complete_copy};
 pub(crate) use registry::ConnectingRegistry;
-
-const COMPRESSIONS: [(&str, &str); 4] = [("gz", "gzip"), ("bz2", "bzip2"), ("xz", "xz"), ("zst", "zstd")];
+pub(crate) use writes::AbandonFailedWrites;
 
 /// Lets a statement's quoted names stand for files. A bare name never does, so a folder that happens
 /// to be called `ratings` does not get in the way of a table of that name.
@@ -62,34 +64,8 @@ impl UrlTableFactory for Files {
             Err(error) => return Err(error),
         };
 
-        let config = ListingTableConfig::new(url.clone()).with_listing_options(options_for(&first, state)?);
+        let config = ListingTableConfig::new(url.clone()).with_listing_options(names::options_for(&first, state)?);
         let config = config.infer_partitions_from_path(state).await?.infer_schema(state).await?;
         csv::keep_ids_apart(Arc::new(ListingTable::try_new(config)?), state, name).await.map(Some)
     }
-}
-
-/// The format that a file's name gives.
-fn options_for(file: &str, state: &SessionState) -> Result<ListingOptions> {
-    let compression = COMPRESSIONS.into_iter().find(|(suffix, _)| file.rsplit('.').next() == Some(suffix));
-    let stem = compression.map_or(file, |(suffix, _)| file[..file.len() - suffix.len()].trim_end_matches('.'));
-    let extension = stem.rsplit_once('.').map_or("", |(_, extension)| extension);
-
-    let mut options: Vec<(&str, &str)> =
-        compression.map(|(_, codec)| ("format.compression", codec)).into_iter().collect();
-    let format = match extension.to_lowercase().as_str() {
-        "tsv" => {
-            options.push(("format.delimiter", "\t"));
-            "csv".to_owned()
-        }
-        "jsonl" | "ndjson" => "json".to_owned(),
-        other => other.to_owned(),
-    };
-    let Some(factory) = state.get_file_format_factory(&format) else {
-        return plan_err!(
-            "the name '{file}' does not give a format: use CREATE EXTERNAL TABLE … STORED AS CSV, PARQUET, JSON or ARROW"
-        );
-    };
-    let options = options.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
-    Ok(ListingOptions::new(factory.create(state, &options)?)
-        .with_file_extension(&file[stem.len() - extension.len() - 1..]))
 }

@@ -19,7 +19,7 @@ use sysinfo::System;
 
 use super::Session;
 use super::planner::Planner;
-use crate::files::{ConnectingRegistry, CsvFactory};
+use crate::files::{AbandonFailedWrites, ConnectingRegistry, CsvFactory};
 use crate::models::{MatrixFactorization, ModelTypes};
 use crate::{ModelType, system};
 
@@ -120,6 +120,7 @@ impl SessionBuilder {
             .with_session_id(context.session_id())
             .with_runtime_env(runtime.build_arc()?)
             .with_optimizer_rules(rules)
+            .with_physical_optimizer_rule(Arc::new(AbandonFailedWrites))
             .with_query_planner(Arc::new(DataflowPlanner(Arc::new(planner))))
             .build();
 

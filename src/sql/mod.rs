@@ -75,12 +75,13 @@ impl<'a> Execution<'a> {
                 .parse_statements()?
                 .pop_front()
         };
-        let Some(statement) = statement else { return plan_err!("a query is missing") };
+        let Some(mut statement) = statement else { return plan_err!("a query is missing") };
+        files::complete_copy(&mut statement);
         state.register_relation_planner(Arc::new(
             calls::Calls::open(calls, &self.session.model_types, &self.state).await?,
         ))?;
         state.register_relation_planner(Arc::new(recursion::KeyedRecursion::default()))?;
-        state.statement_to_plan(statement).await
+        state.statement_to_plan(statement).await.map_err(|error| files::advise_quotes(error, &state))
     }
 
     async fn run_datafusion(self, tokens: &[TokenWithSpan]) -> Result<DataFrame> {

@@ -208,3 +208,16 @@ async fn a_wrong_call_says_what_is_wrong() {
         db.assert_fails(&format!("SELECT * FROM {call}"), &[message]).await;
     }
 }
+
+#[tokio::test]
+async fn a_call_that_was_probably_not_meant_says_so() {
+    let db = Db::new();
+    db.put("ratings", &stars(1));
+    db.train("feedback_type = 'implicit', max_iterations = 2").await;
+    db.run("SELECT * FROM ML.RECOMMEND(MODEL m, (SELECT 1 AS user_id, 1 AS item))").await;
+    db.assert_noticed("no column 'user', so users are ranked");
+    db.run("SELECT * FROM ML.EVALUATE(MODEL m, TABLE ratings)").await;
+    db.assert_noticed("exclude_seen => false");
+    db.assert_fails("SELECT * FROM ML.RECOMMEND(MODEL m, (SELECT 1 AS users))", &[r#""users" AS "user""#]).await;
+    db.assert_fails(&create("m", "seed = 0", "SELECT user, item FROM ratings"), &["feedback_type = 'implicit'"]).await;
+}

@@ -122,8 +122,18 @@ impl Model {
         };
 
         let excluded = if exclude_seen { Excluded::Seen } else { Excluded::Nothing };
-        let job = RankJob { asking: self.0.users.clone(), ranked: self.0.items.clone(), excluded, top_k, model: self };
+        let job = RankJob {
+            asking: self.0.users.clone(),
+            ranked: self.0.items.clone(),
+            excluded,
+            top_k,
+            model: self.clone(),
+        };
         let qualities: Vec<RankingQuality> = job.run(rows, among, judge).await?.try_collect().await?;
-        Ok(qualities.into_iter().sum::<RankingQuality>().means().to_vec())
+        let means = qualities.into_iter().sum::<RankingQuality>().means().to_vec();
+        if exclude_seen && means.iter().all(|&mean| mean == Some(0.0)) {
+            self.notice("nothing was hit. If these rows trained it, they are left out: pass exclude_seen => false");
+        }
+        Ok(means)
     }
 }

@@ -136,11 +136,14 @@ impl Model {
         Ok((0..).zip(is_wanted).filter(|(_, is_wanted)| *is_wanted).map(|(row, _)| row).collect())
     }
 
+    fn notice(&self, message: &str) {
+        self.0.info.environment.observer().notice(&format!("model {}: {message}", self.0.info.manifest().name));
+    }
+
     fn report_unknown(&self, count: usize, side: &Side) {
         if count > 0 {
-            let (name, rows) = (&self.0.info.manifest().name, if count == 1 { "row" } else { "rows" });
-            let notice = format!("model {name}: skipped {count} input {rows} with an unknown {}", side.column);
-            self.0.info.environment.observer().notice(&notice);
+            let rows = if count == 1 { "row" } else { "rows" };
+            self.notice(&format!("skipped {count} input {rows} with an unknown {}", side.column));
         }
     }
 }

@@ -22,6 +22,9 @@ impl Model {
         let (users, items) = (self.0.users.clone(), self.0.items.clone());
         let has = |column: &str| input.as_ref().map_or(Ok(None), |input| find_column(input.schema(), column));
         let is_for_items = has(&users.column)?.is_none() && has(&items.column)?.is_some();
+        if is_for_items && input.as_ref().is_some_and(|input| input.schema().fields().len() > 1) {
+            self.notice(&format!("the input has no column '{}', so users are ranked for its items", users.column));
+        }
         let (asking, ranked) = if is_for_items { (items, users) } else { (users, items) };
         let Ranking { top_k, exclude_seen, .. } = *ranking;
         if exclude_seen {

@@ -62,8 +62,12 @@ pub(in crate::als) fn require_column(schema: &DFSchema, name: &str, option: &str
                 "its fields are not separated by commas, so read it with \
                  CREATE EXTERNAL TABLE t STORED AS CSV LOCATION '…' OPTIONS ('format.delimiter' {literal})"
             ),
-            (None, Some(near)) => format!("did you mean '{near}'?"),
-            (None, None) => "a CSV file must have its header on the first line".to_owned(),
+            (None, Some(near)) if option.ends_with("_col") => format!("did you mean '{near}'?"),
+            (None, Some(near)) => format!(r#"rename it, as in "{near}" AS "{name}""#),
+            (None, None) if option == "rating_col" && names.len() == 2 => {
+                "for pairs with no rating, set feedback_type = 'implicit'".to_owned()
+            }
+            (None, None) => format!(r#"name one AS "{name}". A CSV file needs its header on the first line."#),
         };
         plan_datafusion_err!("the input has no column '{name}' ({option}), only '{}': {advice}", names.join("', '"))
     })
