@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::compute::{concat_batches, take_record_batch};
+use datafusion::arrow::compute::take_record_batch;
 use datafusion::common::Result;
 
-use super::{Flow, Keeper, Piece, Placement, Relation, Workers};
+use super::splice::Splicer;
+use super::{Flow, Keeper, Piece, Placement, Relation, Workers, batch_of};
 use crate::dataflow::keys::{KeyColumns, sort_by_id};
 use crate::memory::batch_bytes;
 
@@ -91,19 +92,21 @@ impl<'a> Scatter<'a> {
     }
 
     fn flush(&mut self) -> Result<()> {
-        let mut slices = Vec::with_capacity(self.waiting.len());
+        let (batches, starts): (Vec<_>, Vec<_>) = self.waiting.drain(..).unzip();
+        self.waiting_bytes = 0;
+        let Some(schema) = batches.first().map(RecordBatch::schema_ref) else { return Ok(()) };
+        let columns: Vec<_> = (0..schema.fields().len()).map(|column| Splicer::new(&batches, column)).collect();
+        let mut slices = Vec::with_capacity(batches.len());
         for (part, pieces) in self.parts.iter_mut().enumerate() {
-            slices.extend(self.waiting.iter().filter_map(|(batch, starts)| {
-                let (start, end) = (starts[part] as usize, starts[part + 1] as usize);
-                (start < end).then(|| batch.slice(start, end - start))
-            }));
-            if let Some(first) = slices.first() {
-                pieces.push(self.keeper.keep(concat_batches(first.schema_ref(), &slices)?)?);
-                slices.clear();
+            let ranges = starts.iter().map(|starts| starts[part] as usize..starts[part + 1] as usize);
+            slices.clear();
+            slices.extend(ranges.enumerate().filter(|(_, rows)| !rows.is_empty()));
+            let rows = slices.iter().map(|(_, rows)| rows.len()).sum();
+            if rows > 0 {
+                let columns = columns.iter().map(|column| column.splice(&slices, rows)).collect::<Result<_>>()?;
+                pieces.push(self.keeper.keep(batch_of(schema, columns, rows)?)?);
             }
         }
-        self.waiting.clear();
-        self.waiting_bytes = 0;
         Ok(())
     }
 }

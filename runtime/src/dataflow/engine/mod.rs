@@ -14,6 +14,7 @@ mod join;
 mod operator;
 mod program;
 mod relation;
+mod splice;
 mod workers;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
