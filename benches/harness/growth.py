@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from statistics import median
 
 from . import loops
 from .als import Fit, create_model
@@ -29,13 +30,16 @@ def growth(bench: Bench) -> Iterator[Case]:
     case.faults += ["the memory limit changed the model"] if len(models) > 1 else []
     yield case
 
-    def on_graph(times: int) -> str:
-        edges = quoted(loops.graphs(bench, times) / "edges.parquet")
-        return f"CREATE EXTERNAL TABLE edges STORED AS PARQUET LOCATION {edges}; {loops.QUERIES['components']}"
+    for query in ("pagerank", "components"):
+        usual, grown_graph = on_graph(bench, query, 1), on_graph(bench, query, TIMES)
+        case = grown(bench, query, usual, grown_graph)
+        case.sides.append(measure(bench, bench.fresh_folder("store"), grown_graph, f"times {TIMES}, within 1G", "1G"))
+        yield case
 
-    case = grown(bench, "components", on_graph(1), on_graph(TIMES))
-    case.sides.append(measure(bench, bench.fresh_folder("store"), on_graph(TIMES), f"times {TIMES}, within 1G", "1G"))
-    yield case
+
+def on_graph(bench: Bench, query: str, times: int) -> str:
+    edges = quoted(loops.graphs(bench, times) / "edges.parquet")
+    return f"CREATE EXTERNAL TABLE edges STORED AS PARQUET LOCATION {edges}; {loops.QUERIES[query]}"
 
 
 def measure(bench: Bench, store: Path, script: str, name: str, memory_limit: str | None = None) -> Side:
@@ -44,8 +48,11 @@ def measure(bench: Bench, store: Path, script: str, name: str, memory_limit: str
 
 
 def grown(bench: Bench, name: str, usual: str, large: str) -> Case:
-    before = measure(bench, bench.fresh_folder("store"), usual, "usual size")
-    after = measure(bench, bench.fresh_folder("store"), large, f"times {TIMES}")
-    seconds, memory = after.seconds[0] / before.seconds[0], after.peak_mb[0] / before.peak_mb[0]
+    before, after = Side("usual size"), Side(f"times {TIMES}")
+    for _ in range(bench.turns):
+        for side, script in ((before, usual), (after, large)):
+            finished = bench.sql(bench.fresh_folder("store"), script)
+            side.add(finished.seconds, finished.peak_mb)
+    seconds, memory = median(after.seconds) / median(before.seconds), median(after.peak_mb) / median(before.peak_mb)
     after.answer = f"{seconds:.1f} times the time, {memory:.1f} times the memory"
     return Case(name, [before, after])

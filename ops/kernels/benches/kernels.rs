@@ -41,7 +41,7 @@ fn half_step(criterion: &mut Criterion) {
             let step = HalfStep { isa, objective, fixed: &items, basis: &basis, is_cancelled: &|| false };
             let name = format!("{solver:?}/rank {rank}/{per_user} a row/{}", isa.name());
             group.throughput(Throughput::Elements(block.values.len() as u64));
-            group.bench_function(name, |bench| bench.iter(|| step.solve(block.view(), users.rows_mut())));
+            group.bench_function(name, |bench| bench.iter(|| step.solve(vec![(block.view(), users.rows_mut())])));
         }
     }
 }

@@ -15,32 +15,38 @@ pub(crate) const GRAM_DEPTH: usize = 64;
 /// Rows that are summed in `f32` before the sum moves to `f64`.
 const GRAM_LEAF: usize = 4096;
 
-/// `R` lines, held in registers.
+/// `R` lines, held in registers. Where a line is one vector, the registers hold two tiles.
 pub(crate) type Tile<S, const W: usize, const R: usize> = [[<S as Simd>::f32s; W]; R];
 
-/// For each `d` below `depth`: `tile[r] += left[r][d * left_step] * right[d * right_step]`.
+/// For each `d` below `depth`: `tiles[l][r] += left[r][d * left_step] * rights[l][d * right_step]`.
 #[inline(always)]
-pub(crate) fn multiply_tile<S: Simd, const W: usize, const R: usize>(
+pub(crate) fn multiply_tile<S: Simd, const W: usize, const R: usize, const L: usize>(
     simd: S,
-    mut tile: Tile<S, W, R>,
+    mut tiles: [Tile<S, W, R>; L],
     depth: usize,
     (left, left_step): ([&[f32]; R], usize),
-    (right, right_step): (&[Line], usize),
-) -> Tile<S, W, R> {
-    let Some(last) = depth.checked_sub(1) else { return tile };
-    assert!(last * right_step < right.len() && left.iter().all(|left| last * left_step < left.len()));
+    (rights, right_step): ([&[Line]; L], usize),
+) -> [Tile<S, W, R>; L] {
+    let Some(last) = depth.checked_sub(1) else { return tiles };
+    assert!(rights.iter().all(|right| last * right_step < right.len()));
+    assert!(left.iter().all(|left| last * left_step < left.len()));
     for d in 0..depth {
-        // SAFETY: `d <= last`, and the assertion covers `last`.
-        let line = load::<S, W>(unsafe { right.get_unchecked(d * right_step) });
+        let mut lines = [[simd.splat_f32s(0.0); W]; L];
+        for l in 0..L {
+            // SAFETY: `d <= last`, and the assertions cover `last`.
+            lines[l] = load::<S, W>(unsafe { rights[l].get_unchecked(d * right_step) });
+        }
         for r in 0..R {
             // SAFETY: as above.
             let scale = simd.splat_f32s(*unsafe { left[r].get_unchecked(d * left_step) });
-            for w in 0..W {
-                tile[r][w] = simd.mul_add_e_f32s(scale, line[w], tile[r][w]);
+            for l in 0..L {
+                for w in 0..W {
+                    tiles[l][r][w] = simd.mul_add_e_f32s(scale, lines[l][w], tiles[l][r][w]);
+                }
             }
         }
     }
-    tile
+    tiles
 }
 
 /// `R` slices of `values`, `step` apart from `first * step`. Past `count` the last one repeats.
@@ -53,29 +59,51 @@ fn tile_rows<const R: usize>(values: &[f32], step: usize, first: usize, count: u
     rows
 }
 
-/// Adds `leftᵀ · right` to the lower triangle of `sum`, and to some entries above it.
-/// `left` and `right` have rows of `width` lines, and `sum` has `size` such rows.
+/// Adds `rowsᵀ · rows` to the lower triangle of `sum`, and to some entries above it.
+/// `rows` have `width` lines, and `sum` has `size` such rows. `next` is brought into the cache meanwhile.
 #[inline(always)]
 pub(crate) fn add_outer_products<S: Simd, const W: usize, const R: usize>(
     simd: S,
     sum: &mut [Line],
     size: usize,
-    (left, right): (&[Line], &[Line]),
+    (rows, next): (&[Line], &[Line]),
     width: usize,
 ) {
-    let (depth, zero) = (left.len() / width, [[simd.splat_f32s(0.0); W]; R]);
+    let (depth, zero) = (rows.len() / width, [[simd.splat_f32s(0.0); W]; R]);
+    let mut unasked = next.chunks((next.len() * R).div_ceil(2 * size).max(1));
     for first in (0..size).step_by(R) {
-        let (columns, end) = (tile_rows::<R>(floats(left), 1, first, size), (first + R).min(size));
-        for line in 0..end.div_ceil(LINE) {
-            let tile = multiply_tile(simd, zero, depth, (columns, width * LINE), (&right[line..], width));
-            for (row, products) in (first..end).zip(&tile) {
-                let sums = vectors_mut::<S>(std::slice::from_mut(&mut sum[row * width + line]));
-                for (sum, &product) in sums.iter_mut().zip(products) {
-                    *sum = simd.add_f32s(*sum, product);
-                }
+        let (left, end) = ((tile_rows::<R>(floats(rows), 1, first, size), width * LINE), (first + R).min(size));
+        let (mut line, lines, sum) = (0, end.div_ceil(LINE), &mut sum[first * width..end * width]);
+        while line < lines {
+            if let Some(asked) = unasked.next() {
+                prefetch(asked, 0, asked.len());
+            }
+            line += if W == 1 && line + 1 < lines {
+                let tiles = multiply_tile(simd, [zero; 2], depth, left, ([&rows[line..], &rows[line + 1..]], width));
+                add_tiles(simd, sum, (line, width), &tiles)
+            } else {
+                add_tiles(simd, sum, (line, width), &multiply_tile(simd, [zero], depth, left, ([&rows[line..]], width)))
+            };
+        }
+    }
+}
+
+/// Adds tiles to the rows of `sum`, side by side from `line` on, and returns how many there are.
+#[inline(always)]
+fn add_tiles<S: Simd, const W: usize, const R: usize>(
+    simd: S,
+    sum: &mut [Line],
+    (line, width): (usize, usize),
+    tiles: &[Tile<S, W, R>],
+) -> usize {
+    for (line, tile) in (line..).zip(tiles) {
+        for (row, products) in sum.chunks_exact_mut(width).zip(tile) {
+            for (sum, &product) in vectors_mut::<S>(&mut row[line..=line]).iter_mut().zip(products) {
+                *sum = simd.add_f32s(*sum, product);
             }
         }
     }
+    tiles.len()
 }
 
 /// `YᵀY`.
@@ -107,8 +135,10 @@ impl Kernel for GramLeaf<'_> {
     #[inline(always)]
     fn run<S: Simd, const W: usize, const R: usize>(self, simd: S) -> Vec<Line> {
         let mut sum = zeroed_lines(self.rank * self.width);
-        for rows in self.lines.chunks(GRAM_DEPTH * self.width) {
-            add_outer_products::<S, W, R>(simd, &mut sum, self.rank, (rows, rows), self.width);
+        let mut runs = self.lines.chunks(GRAM_DEPTH * self.width).peekable();
+        while let Some(rows) = runs.next() {
+            let next = runs.peek().copied().unwrap_or_default();
+            add_outer_products::<S, W, R>(simd, &mut sum, self.rank, (rows, next), self.width);
         }
         sum
     }
@@ -158,17 +188,35 @@ impl Kernel for Rotate<'_, '_> {
             for (copy, row) in copy.chunks_exact_mut(width).zip(&*rows) {
                 copy.iter_mut().zip(&**row).for_each(|(copy, line)| *copy = store::<S, W>(load::<S, W>(line)));
             }
-            for (line, panel) in panels.chunks(rank).enumerate() {
+            let together = if W == 1 { 2 } else { 1 };
+            for (line, panels) in (0..).step_by(together).zip(panels.chunks(together * rank)) {
                 for first in (0..count).step_by(R) {
-                    rest.iter().skip(first).take(R).for_each(|row| prefetch(row, line, 1));
-                    let left = tile_rows::<R>(floats(&copy), width * LINE, first, count);
-                    let tile = multiply_tile(simd, zero, rank, (left, 1), (panel, 1));
-                    for (row, &products) in rows[first..].iter_mut().zip(&tile) {
-                        row[line] = store::<S, W>(products);
+                    rest.iter().skip(first).take(R).for_each(|row| prefetch(row, line, together));
+                    let (left, rows) =
+                        ((tile_rows::<R>(floats(&copy), width * LINE, first, count), 1), &mut rows[first..]);
+                    if W == 1 && panels.len() > rank {
+                        let tiles = multiply_tile(simd, [zero; 2], rank, left, ([panels, &panels[rank..]], 1));
+                        store_tiles::<S, W, R>(rows, line, &tiles);
+                    } else {
+                        store_tiles::<S, W, R>(rows, line, &multiply_tile(simd, [zero], rank, left, ([panels], 1)));
                     }
                 }
             }
             later = rest;
+        }
+    }
+}
+
+/// Writes tiles to `rows`, side by side from `line` on.
+#[inline(always)]
+fn store_tiles<S: Simd, const W: usize, const R: usize>(
+    rows: &mut [&mut [Line]],
+    line: usize,
+    tiles: &[Tile<S, W, R>],
+) {
+    for (line, tile) in (line..).zip(tiles) {
+        for (row, &products) in rows.iter_mut().zip(tile) {
+            row[line] = store::<S, W>(products);
         }
     }
 }

@@ -229,7 +229,7 @@ fn scan<S: Simd, const W: usize, const R: usize>(
                 *score = simd.add_f32s(simd.splat_f32s(offset), *score);
             }
         }
-        let tile = multiply_tile(simd, tile, rank, (factors, 1), (&panel[1..], 1));
+        let [tile] = multiply_tile(simd, [tile], rank, (factors, 1), ([&panel[1..]], 1));
 
         let mut margins = [simd.splat_f32s(f32::MIN); R];
         let mut best_margin = margins[0];

@@ -6,7 +6,7 @@
 use pulp::Simd;
 
 use super::row::Row;
-use super::sweep::{Pass, sweep};
+use super::sweep::{Pass, Sums, sweep};
 use crate::dense::multiply_symmetric;
 use crate::simd::{Line, add_scaled, dot, floats, floats_mut, multiply, vectors, vectors_mut, zeroed_lines};
 
@@ -48,6 +48,34 @@ impl<'a> Search<'a> {
     pub(super) fn begin<S: Simd, const W: usize>(
         simd: S,
         row: &'a Row<'a>,
+        x: (&'a mut [Line], &'a mut f32),
+        memory: &'a mut [Line],
+    ) -> Self {
+        let mut search = Self::before_ratings(simd, row, x, memory);
+        let sums = sweep::<S, W>(simd, row, Pass::Residual, (search.x, *search.x_b), search.residual);
+        search.add_sums(sums);
+        search
+    }
+
+    /// As [`begin`](Self::begin), from the output of a residual pass that is already made.
+    #[inline(always)]
+    pub(super) fn begin_from<S: Simd>(
+        simd: S,
+        row: &'a Row<'a>,
+        x: (&'a mut [Line], &'a mut f32),
+        memory: &'a mut [Line],
+        (residual, sums): (&[Line], Sums),
+    ) -> Self {
+        let mut search = Self::before_ratings(simd, row, x, memory);
+        add_scaled(simd, vectors_mut::<S>(search.residual), 1.0, vectors::<S>(residual));
+        search.add_sums(sums);
+        search
+    }
+
+    #[inline(always)]
+    fn before_ratings<S: Simd>(
+        simd: S,
+        row: &'a Row<'a>,
         (x, x_b): (&'a mut [Line], &'a mut f32),
         memory: &'a mut [Line],
     ) -> Self {
@@ -60,10 +88,19 @@ impl<'a> Search<'a> {
         {
             *base = simd.add_f32s(gram, simd.splat_f32s(row.ridge));
         }
-        let quadratic = base_product(simd, row, residual, -1.0, base, x) + base_b * *x_b * *x_b;
-        let sums = sweep::<S, W>(simd, row, Pass::Residual, (x, *x_b), residual);
-        let (loss, residual_b) = (quadratic + sums.squares, sums.coefficients - base_b * *x_b);
+        let loss = base_product(simd, row, residual, -1.0, base, x) + base_b * *x_b * *x_b;
+        let residual_b = -base_b * *x_b;
         Self { row, x, x_b, base, base_b, residual, residual_b, direction, direction_b: 0.0, scratch, slope: 0.0, loss }
+    }
+
+    #[inline(always)]
+    fn add_sums(&mut self, sums: Sums) {
+        (self.loss, self.residual_b) = (self.loss + sums.squares, self.residual_b + sums.coefficients);
+    }
+
+    /// With the intercept's part.
+    pub(super) fn direction(&self) -> (&[Line], f32) {
+        (self.direction, self.direction_b)
     }
 
     /// Chooses a first direction. The steps that follow must use the same preconditioner.
@@ -78,9 +115,11 @@ impl<'a> Search<'a> {
     /// Returns false if there is nothing left to gain.
     #[inline(always)]
     pub(super) fn step<S: Simd, const W: usize>(&mut self, simd: S, preconditioner: &mut impl Preconditioner) -> bool {
-        let Some((length, product_b)) = self.advance::<S, W>(simd, Pass::Product, 1.0) else { return false };
+        let quadratic = self.multiply_base(simd);
+        let sums = sweep::<S, W>(simd, self.row, Pass::Product, (self.direction, self.direction_b), self.scratch);
+        let Some(length) = self.advance(simd, quadratic + sums.squares, 1.0) else { return false };
         add_scaled(simd, vectors_mut::<S>(self.residual), -length, vectors::<S>(self.scratch));
-        self.residual_b -= length * product_b;
+        self.residual_b -= length * (self.base_b * self.direction_b + sums.coefficients);
 
         let fresh_b = preconditioner.apply(simd, self.row, (self.residual, self.residual_b), self.scratch);
         let slope = dot(simd, vectors::<S>(self.residual), vectors::<S>(self.scratch)) + self.residual_b * fresh_b;
@@ -95,19 +134,29 @@ impl<'a> Search<'a> {
     /// Moves `stretch` times as far as the least loss along the direction, in half a pass, and returns the loss.
     /// Any stretch between 0 and 2 lowers it.
     #[inline(always)]
-    pub(super) fn finish<S: Simd, const W: usize>(mut self, simd: S, stretch: f32) -> f32 {
-        self.advance::<S, W>(simd, Pass::Curvature, stretch);
+    pub(super) fn finish<S: Simd, const W: usize>(self, simd: S, stretch: f32) -> f32 {
+        let sums = sweep::<S, W>(simd, self.row, Pass::Curvature, (self.direction, self.direction_b), self.scratch);
+        self.finish_from(simd, sums, stretch)
+    }
+
+    /// As [`finish`](Self::finish), from a curvature pass that is already made.
+    #[inline(always)]
+    pub(super) fn finish_from<S: Simd>(mut self, simd: S, sums: Sums, stretch: f32) -> f32 {
+        let quadratic = self.multiply_base(simd);
+        self.advance(simd, quadratic + sums.squares, stretch);
         self.loss
     }
 
-    /// Returns the step's length, and the intercept's part of the product that is left in `scratch`.
+    /// Leaves the direction's product with `G` and the ridge in `scratch`, and returns their part of the curvature.
     #[inline(always)]
-    fn advance<S: Simd, const W: usize>(&mut self, simd: S, pass: Pass, stretch: f32) -> Option<(f32, f32)> {
-        let product_b = self.base_b * self.direction_b;
-        let quadratic =
-            base_product(simd, self.row, self.scratch, 1.0, self.base, self.direction) + product_b * self.direction_b;
-        let sums = sweep::<S, W>(simd, self.row, pass, (self.direction, self.direction_b), self.scratch);
-        let curvature = quadratic + sums.squares;
+    fn multiply_base<S: Simd>(&mut self, simd: S) -> f32 {
+        base_product(simd, self.row, self.scratch, 1.0, self.base, self.direction)
+            + self.base_b * self.direction_b * self.direction_b
+    }
+
+    /// Returns the step's length.
+    #[inline(always)]
+    fn advance<S: Simd>(&mut self, simd: S, curvature: f32, stretch: f32) -> Option<f32> {
         if self.slope < NEGLIGIBLE || curvature < NEGLIGIBLE {
             return None;
         }
@@ -115,7 +164,7 @@ impl<'a> Search<'a> {
         add_scaled(simd, vectors_mut::<S>(self.x), length, vectors::<S>(self.direction));
         *self.x_b += length * self.direction_b;
         self.loss -= (2.0 - stretch) * length * self.slope;
-        Some((length, product_b + sums.coefficients))
+        Some(length)
     }
 
     /// Whether the direction is shorter than this share of the row.

@@ -38,11 +38,22 @@ impl RowSolver for Fast {
         let leverage = self.diagonal.prepare(simd, row);
         let mut search = Search::begin::<S, W>(simd, row, x, &mut self.memory);
         search.aim(simd, &mut self.diagonal);
-        let is_near = search.is_step_within(simd, SMALL_STEP);
-        let is_one_enough = leverage < if is_near { SMALL_LEVERAGE } else { TINY_LEVERAGE };
+        let stretch = only_stretch(simd, &search);
+        let is_one_enough = leverage < if stretch > 1.0 { SMALL_LEVERAGE } else { TINY_LEVERAGE };
         if !is_one_enough && !search.step::<S, W>(simd, &mut self.diagonal) {
             return search.loss;
         }
-        search.finish::<S, W>(simd, if is_one_enough && is_near { OVER_RELAXATION } else { 1.0 })
+        search.finish::<S, W>(simd, if is_one_enough { stretch } else { 1.0 })
     }
+}
+
+/// A row with this many ratings always takes one step, since its leverage is at most the rank over its ratings.
+pub(super) fn ratings_for_one_step(rank: usize) -> usize {
+    (rank as f32 / TINY_LEVERAGE) as usize + 1
+}
+
+/// How far a row's only step goes.
+#[inline(always)]
+pub(super) fn only_stretch<S: Simd>(simd: S, search: &Search<'_>) -> f32 {
+    if search.is_step_within(simd, SMALL_STEP) { OVER_RELAXATION } else { 1.0 }
 }

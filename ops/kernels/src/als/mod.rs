@@ -24,6 +24,7 @@ mod nonnegative;
 mod normal;
 mod row;
 mod short;
+mod stripes;
 mod sweep;
 
 use std::iter::Sum;
@@ -118,19 +119,35 @@ pub struct HalfStep<'a> {
 }
 
 impl HalfStep<'_> {
-    /// Solves a block's rows in parallel, starting from their values in the basis before this one.
-    pub fn solve(&self, block: Block<'_>, mut rows: RowsMut<'_>) -> Loss {
+    /// Solves some blocks' rows in parallel, starting from their values in the basis before this one, and
+    /// returns each block's loss. Which blocks are solved together changes only the speed: more are faster.
+    pub fn solve(&self, blocks: Vec<(Block<'_>, RowsMut<'_>)>) -> Vec<Loss> {
+        let least_long = stripes::least_ratings(self);
+        let mut parts: Vec<_> = blocks.into_par_iter().map(|block| self.chunks(block, least_long)).collect();
+        let (long, others): (Vec<_>, Vec<_>) = parts.iter_mut().flatten().partition(|chunk| chunk.is_long);
+        // In this order, so that the small tasks fill the gaps that the large ones leave.
+        rayon::scope_fifo(|scope| {
+            for team in stripes::teams(long, rayon::current_num_threads()) {
+                scope.spawn_fifo(|_| stripes::solve(self, team));
+            }
+            scope.spawn_fifo(|_| others.into_par_iter().with_max_len(1).for_each(Chunk::solve));
+        });
+        parts.iter().map(|chunks| chunks.iter().map(|chunk| chunk.loss).sum()).collect()
+    }
+
+    fn chunks<'a>(&'a self, (block, mut rows): (Block<'a>, RowsMut<'a>), least_long: usize) -> Vec<Chunk<'a>> {
         assert_eq!(block.rows(), rows.rows());
-        let mut chunks = Vec::new();
-        let mut first = 0;
+        let is_long = |ends: &[i64]| (ends[1] - ends[0]) as usize >= least_long;
+        let (mut chunks, mut first) = (Vec::new(), 0);
         while first < block.rows() {
-            let ends = &block.offsets[first + 1..(first + CHUNK_ROWS).min(block.rows()) + 1];
-            let count = ends.partition_point(|&end| end - block.offsets[first] <= CHUNK_RATINGS).max(1);
-            chunks.push(Chunk { step: self, block, range: first..first + count, rows: rows.take_front(count) });
+            let offsets = &block.offsets[first..=(first + CHUNK_ROWS).min(block.rows())];
+            let fits = |ends: &&[i64]| ends[1] - offsets[0] <= CHUNK_RATINGS && !is_long(ends);
+            let count = offsets.windows(2).take_while(fits).count().max(1);
+            let (range, rows) = (first..first + count, rows.take_front(count));
+            chunks.push(Chunk { step: self, block, range, rows, is_long: is_long(offsets), loss: Loss::default() });
             first += count;
         }
-        let losses: Vec<Loss> = chunks.into_par_iter().with_max_len(1).map(Chunk::solve).collect();
-        losses.into_iter().sum()
+        chunks
     }
 }
 
@@ -139,13 +156,16 @@ struct Chunk<'a> {
     block: Block<'a>,
     range: Range<usize>,
     rows: RowsMut<'a>,
+    /// Whether it is one row that is swept in stripes.
+    is_long: bool,
+    loss: Loss,
 }
 
 impl Chunk<'_> {
-    fn solve(self) -> Loss {
+    fn solve(&mut self) {
         let HalfStep { isa, basis, fixed, objective, is_cancelled } = *self.step;
         if is_cancelled() {
-            return Loss::default();
+            return;
         }
         if let Some(rotation) = &basis.rotation {
             let counts = self.range.clone().map(|row| self.block.offsets[row + 1] - self.block.offsets[row]);
@@ -183,25 +203,26 @@ trait RowSolver {
 }
 
 /// `WIDTH` is the lines in a row, or 0 where that is known only when running.
-struct Solving<'a, T, const WIDTH: usize>(Chunk<'a>, T);
+struct Solving<'a, 'b, T, const WIDTH: usize>(&'b mut Chunk<'a>, T);
 
-impl<'a, T: RowSolver, const WIDTH: usize> Solving<'a, T, WIDTH> {
-    fn new(chunk: Chunk<'a>) -> Self {
+impl<'a, 'b, T: RowSolver, const WIDTH: usize> Solving<'a, 'b, T, WIDTH> {
+    fn new(chunk: &'b mut Chunk<'a>) -> Self {
         let solver = T::new(chunk.step);
         Self(chunk, solver)
     }
 }
 
-impl<T: RowSolver, const WIDTH: usize> Kernel for Solving<'_, T, WIDTH> {
-    type Output = Loss;
+impl<T: RowSolver, const WIDTH: usize> Kernel for Solving<'_, '_, T, WIDTH> {
+    type Output = ();
 
     #[inline(always)]
-    fn run<S: Simd, const W: usize, const R: usize>(self, simd: S) -> Loss {
-        let Self(Chunk { step, block, range, rows }, mut solver) = self;
+    fn run<S: Simd, const W: usize, const R: usize>(self, simd: S) {
+        let Self(chunk, mut solver) = self;
+        let (step, block, range, rows) = (chunk.step, chunk.block, chunk.range.clone(), &mut chunk.rows);
         let width = if WIDTH > 0 { WIDTH } else { step.fixed.width() };
         let terms = row::Terms::new(step, block, range.clone());
         let (mut loss, mut short) = (Loss::default(), short::Short::new(width));
-        for ((index, x), intercept) in range.zip(rows.lines.chunks_exact_mut(width)).zip(rows.intercepts) {
+        for ((index, x), intercept) in range.zip(rows.lines.chunks_exact_mut(width)).zip(&mut *rows.intercepts) {
             if !T::IS_QUICK && (step.is_cancelled)() {
                 break;
             }
@@ -221,6 +242,6 @@ impl<T: RowSolver, const WIDTH: usize> Kernel for Solving<'_, T, WIDTH> {
             });
             loss.penalty += f64::from(row.penalty(simd, x, *intercept));
         }
-        loss
+        chunk.loss = loss;
     }
 }

@@ -59,7 +59,7 @@ impl NormalMatrix {
             for (rating, out) in (first..).zip(gathered.chunks_exact_mut(self.width)) {
                 gather(simd, row, rating, out);
             }
-            add_outer_products::<S, W, R>(simd, &mut self.lines, self.size, (gathered, gathered), self.width);
+            add_outer_products::<S, W, R>(simd, &mut self.lines, self.size, (gathered, &[]), self.width);
         }
     }
 }

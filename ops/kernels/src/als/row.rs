@@ -16,6 +16,8 @@ const LEAST_RIDGE: f32 = 1e-6;
 /// An intercept is shrunk as if by this many average ratings, or by the row's ridge if that is less.
 const INTERCEPT_RIDGE: f32 = 4.0;
 
+/// About what the nearest cache holds.
+const CACHED_LINES: usize = 384;
 /// Zeros after a chunk's last rating, so that batches and the rows asked for ahead need no special end.
 const PADDING: usize = 2 * BATCH;
 
@@ -42,7 +44,11 @@ pub(super) struct Row<'a> {
     pub(super) weights: &'a [f32],
     targets: &'a [f32],
     pub(super) is_explicit: bool,
+    /// Whether its fixed rows stay in the nearest cache from one pass to the next.
+    pub(super) stays_cached: bool,
     pub(super) total_weight: f32,
+    /// The ratings that add to the ridge.
+    pub(super) counted: f32,
     pub(super) ridge: f32,
     /// `None` holds the intercept at 0.
     pub(super) intercept_ridge: Option<f32>,
@@ -78,26 +84,12 @@ impl<'a> Terms<'a> {
 
     #[inline(always)]
     pub(super) fn row<S: Simd>(&self, simd: S, index: usize, width: usize) -> Row<'_> {
-        let Objective { feedback, flat_ridge, ridge_per_rating, .. } = self.step.objective;
         assert_eq!(width, self.step.fixed.width());
         let start = self.block.offsets[index] as usize - self.first;
         let count = self.block.offsets[index + 1] as usize - self.first - start;
-        let mut row = Row {
-            fixed: &self.step.fixed.lines,
-            basis: self.step.basis,
-            rank: self.step.fixed.rank(),
-            columns: &self.columns[start..],
-            weights: &self.weights[start..],
-            targets: &self.targets[start..],
-            is_explicit: matches!(feedback, Feedback::Explicit { .. }),
-            total_weight: count as f32,
-            ridge: 0.0,
-            intercept_ridge: None,
-            width,
-            count,
-        };
-
-        let mut counted = count as f32;
+        let (columns, weights, targets) = (&self.columns[start..], &self.weights[start..], &self.targets[start..]);
+        let stays_cached = count * width <= CACHED_LINES;
+        let mut row = Row { columns, weights, targets, width, stays_cached, ..Row::without_ratings(self.step, count) };
         if !row.is_explicit {
             let (mut weights, mut positives) = (simd.splat_f32s(0.0), simd.splat_f32s(0.0));
             for first in (0..count).step_by(S::F32_LANES) {
@@ -108,13 +100,42 @@ impl<'a> Terms<'a> {
                     simd.add_f32s(positives, simd.min_f32s(target, simd.splat_f32s(1.0))),
                 );
             }
-            (row.total_weight, counted) = (simd.reduce_sum_f32s(weights), simd.reduce_sum_f32s(positives));
+            (row.total_weight, row.counted) = (simd.reduce_sum_f32s(weights), simd.reduce_sum_f32s(positives));
         }
-        row.ridge = (flat_ridge + ridge_per_rating * counted).max(LEAST_RIDGE * count.max(1) as f32);
-        if let Feedback::Explicit { intercepts: true, .. } = feedback {
-            row.intercept_ridge = Some(row.ridge.min(INTERCEPT_RIDGE));
-        }
+        row.set_ridges(&self.step.objective);
         row
+    }
+}
+
+impl<'a> Row<'a> {
+    /// A row that stands for `count` ratings of weight 1, and cannot be swept.
+    #[inline(always)]
+    pub(super) fn without_ratings(step: &HalfStep<'a>, count: usize) -> Self {
+        Self {
+            fixed: &step.fixed.lines,
+            basis: step.basis,
+            rank: step.fixed.rank(),
+            width: step.fixed.width(),
+            count,
+            columns: &[],
+            weights: &[],
+            targets: &[],
+            is_explicit: matches!(step.objective.feedback, Feedback::Explicit { .. }),
+            stays_cached: false,
+            total_weight: count as f32,
+            counted: count as f32,
+            ridge: 0.0,
+            intercept_ridge: None,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn set_ridges(&mut self, objective: &Objective) {
+        let ridge = objective.flat_ridge + objective.ridge_per_rating * self.counted;
+        self.ridge = ridge.max(LEAST_RIDGE * self.count.max(1) as f32);
+        if let Feedback::Explicit { intercepts: true, .. } = objective.feedback {
+            self.intercept_ridge = Some(self.ridge.min(INTERCEPT_RIDGE));
+        }
     }
 }
 

@@ -45,7 +45,7 @@ impl Short {
         let mut kernel = [[0.0; MOST_RATINGS]; MOST_RATINGS];
         for (dots, y) in kernel.iter_mut().zip(fixed) {
             multiply(simd, scaled, 1.0, inverse, y);
-            *dots = dot_each(simd, fixed, scaled).map(|dot| dot + inverse_b);
+            *dots = each(dot_each(simd, fixed, scaled), |dot| dot + inverse_b);
         }
         if !(0..MOST_RATINGS).fold(true, |all, i| all & (weights[i] * kernel[i][i] <= MOST_LEVERAGE)) {
             return None;
@@ -62,9 +62,15 @@ impl Short {
         *x_b = inverse_b * amounts.iter().sum::<f32>();
 
         // At the minimum the loss is `Σ target · (wanted − score)`, and an explicit error is the amount itself.
-        let scores = kernel.map(|entries| inner(entries, amounts));
-        Some(inner(targets, if row.is_explicit { amounts } else { scores.map(|score| 1.0 - score) }))
+        let scores = each(kernel, |entries| inner(entries, amounts));
+        Some(inner(targets, if row.is_explicit { amounts } else { each(scores, |score| 1.0 - score) }))
     }
+}
+
+/// An array's own `map` is not always inlined, and is then compiled without the instruction set.
+#[inline(always)]
+fn each<T, U>([a, b, c, d]: [T; MOST_RATINGS], change: impl Fn(T) -> U) -> [U; MOST_RATINGS] {
+    [change(a), change(b), change(c), change(d)]
 }
 
 #[inline(always)]
@@ -81,7 +87,7 @@ fn eliminate(mut columns: [Four; MOST_RATINGS], weights: Four, mut values: Four)
     for j in 0..MOST_RATINGS {
         let multiples: Four = std::array::from_fn(|i| (columns[j][i] - f32::from(i == j)) / columns[j][j]);
         let reduce = |column: Four| std::array::from_fn(|i| column[i] - multiples[i] * column[j]);
-        (columns, values) = (columns.map(reduce), reduce(values));
+        (columns, values) = (each(columns, reduce), reduce(values));
     }
     values
 }

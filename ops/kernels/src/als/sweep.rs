@@ -11,8 +11,6 @@ use crate::simd::{LINE, Line, floats, floats_mut, load, store, sum_each, vectors
 
 /// The most ratings taken at once, which is also how far ahead their rows are asked for.
 pub(super) const BATCH: usize = 2 * LINE;
-/// A row whose fixed rows take more lines than this does not stay in the nearest cache between passes.
-const CACHED_LINES: usize = 384;
 
 /// What a pass computes from each rating's score `s = v·y + offset`.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,10 +24,18 @@ pub(super) enum Pass {
 }
 
 /// A pass's scalar results.
+#[derive(Clone, Copy, Default)]
 pub(super) struct Sums {
     /// The sum of the coefficients of `y`, which is the intercept's part of the output.
     pub(super) coefficients: f32,
     pub(super) squares: f32,
+}
+
+impl Sums {
+    #[inline(always)]
+    pub(super) fn add(&mut self, more: Self) {
+        (self.coefficients, self.squares) = (self.coefficients + more.coefficients, self.squares + more.squares);
+    }
 }
 
 #[inline(always)]
@@ -41,7 +47,7 @@ pub(super) fn sweep<S: Simd, const W: usize>(
     out: &mut [Line],
 ) -> Sums {
     let (v, out) = (&v[..row.width], &mut out[..row.width]);
-    let is_cold = pass == Pass::Residual || row.count * row.width > CACHED_LINES;
+    let is_cold = pass == Pass::Residual || !row.stays_cached;
     let early_lines = if pass == Pass::Curvature { row.width } else { row.width.div_ceil(2) };
     let mut sums = [simd.splat_f32s(0.0); 2];
     let mut batch = [Line([0.0; LINE]); BATCH / LINE];

@@ -16,21 +16,25 @@ struct Problem {
 }
 
 impl Problem {
-    /// Rows have from no ratings to nearly all, so every path through a solver is taken.
     fn random(seed: u64, rank: usize, objective: Objective) -> Self {
+        Self::with_columns(COLUMNS, seed, rank, objective)
+    }
+
+    /// Rows have from no ratings to nearly all, so every path through a solver is taken.
+    fn with_columns(columns: usize, seed: u64, rank: usize, objective: Objective) -> Self {
         let mut rng = StdRng::seed_from_u64(seed);
         let mut triples: Vec<Triple> = Vec::new();
         for row in 0..ROWS as u32 {
             let density = (f64::from(row) / ROWS as f64).powi(3);
-            for column in 0..COLUMNS as u32 {
+            for column in 0..columns as u32 {
                 triples.extend(
                     rng.random_bool(density).then(|| [row, column, (rng.random_range(-2..6) as f32).to_bits()]),
                 );
             }
         }
-        let mut fixed = Factors::random(COLUMNS, rank, seed, 1.0, objective.nonnegative);
+        let mut fixed = Factors::random(columns, rank, seed, 1.0, objective.nonnegative);
         if has_intercepts(&objective) {
-            for row in 0..COLUMNS {
+            for row in 0..columns {
                 let factors = fixed.row(row).to_vec();
                 fixed.rows_mut().set(row, &factors, rng.random_range(-1.0..1.0));
             }
@@ -40,11 +44,11 @@ impl Problem {
     }
 
     fn step(&mut self, isa: Isa) -> Loss {
-        let sample = sample_by_count(std::iter::repeat_n(1, COLUMNS));
+        let sample = sample_by_count(std::iter::repeat_n(1, self.fixed.rows()));
         let basis = Basis::rotate(isa, &self.objective, (&mut self.fixed, &sample), ROWS).unwrap();
         let step =
             HalfStep { isa, objective: self.objective, fixed: &self.fixed, basis: &basis, is_cancelled: &|| false };
-        step.solve(self.block.view(), self.solved.rows_mut())
+        step.solve(vec![(self.block.view(), self.solved.rows_mut())])[0]
     }
 
     /// A row's objective and half its gradient, with the intercept last, straight from the definitions.
@@ -54,7 +58,7 @@ impl Problem {
         let x = widen(self.solved.row(row), self.solved.intercepts()[row]);
         let (columns, ratings) = self.block.view().row(row);
         let (mut loss, mut gradient, mut counted) = (0.0, vec![0.0; x.len()], 0.0);
-        for column in 0..COLUMNS {
+        for column in 0..self.fixed.rows() {
             let rating = columns.binary_search(&(column as u32)).ok().map(|place| ratings[place]);
             let (confidence, wanted, counts) = match (self.objective.feedback, rating) {
                 (Feedback::Explicit { .. }, None) => continue,
@@ -213,5 +217,34 @@ fn a_nearly_diagonal_basis_is_kept_and_has_the_same_minimum() {
         assert!(problem.fixed == skewed);
         assert!(problem.steepest_descent() < 1e-3, "{}", problem.steepest_descent());
         assert!((reported / problem.loss() - 1.0).abs() < 1e-4);
+    }
+}
+
+#[test]
+fn long_rows_of_a_table_past_the_cache_reach_the_same_minimum_in_any_company() {
+    let feedbacks =
+        [Feedback::Explicit { center: 1.5, scale: 0.5, intercepts: true }, Feedback::Implicit { alpha: 2.0 }];
+    let shapes = [(10, 270_000), (20, 140_000), (64, 70_000), (130, 30_001)];
+    for (feedback, (rank, columns)) in feedbacks.into_iter().cycle().zip(shapes) {
+        let objective =
+            Objective { feedback, flat_ridge: 2.0, ridge_per_rating: 0.05, nonnegative: false, solver: Solver::Fast };
+        let mut exact = Problem::with_columns(columns, 5, rank, Objective { solver: Solver::Exact, ..objective });
+        let least = exact.step(Isa::available()[0]).total;
+        for isa in Isa::available() {
+            // Each thread has its own team of rows.
+            let [(alone, _), (problem, reported)] = [ROWS, 1].map(|threads| {
+                let mut problem = Problem::with_columns(columns, 5, rank, objective);
+                let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
+                let reported = pool.install(|| [(); 8].map(|()| problem.step(isa).total));
+                (problem, reported[7])
+            });
+            assert!(alone.solved == problem.solved);
+            assert!((reported / problem.loss() - 1.0).abs() < 1e-4, "rank {rank}");
+            assert!((reported / least - 1.0).abs() < 1e-4, "{reported} against {least} at rank {rank}");
+            // The loss is flat near its minimum, so the rows are compared too, by what no rotation changes.
+            let score =
+                |it: &Problem| it.solved.row(ROWS - 1).iter().zip(it.fixed.row(0)).map(|(x, y)| x * y).sum::<f32>();
+            assert!((score(&problem) - score(&exact)).abs() < 1e-4, "rank {rank}");
+        }
     }
 }

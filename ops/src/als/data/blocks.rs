@@ -16,6 +16,8 @@ use super::Workspace;
 /// Ratings are dealt to blocks this many at a time, or more if that would make tiny pieces.
 const CHUNK_RATINGS: usize = 1 << 19;
 const LEAST_PIECE_RATINGS: usize = 2048;
+/// The blocks that are loaded at once take this small a part of the memory limit.
+const WAVES_IN_LIMIT: usize = 16;
 
 static PIECE: LazyLock<SchemaRef> =
     LazyLock::new(|| Arc::new(Schema::new([Arc::new(Field::new("triples", DataType::UInt32, false))])));
@@ -71,13 +73,17 @@ impl StoredBlock {
 
     /// Loads the block for as long as `work` takes.
     pub(in crate::als) fn with<T>(&self, work: impl FnOnce(Block<'_>) -> T) -> Result<T> {
-        let batch = self.data.load()?;
-        let (columns, values) = (batch.column(0).as_list::<i64>(), batch.column(1).as_list::<i64>());
-        Ok(work(Block {
-            offsets: columns.value_offsets(),
-            columns: columns.values().as_primitive::<UInt32Type>().values(),
-            values: values.values().as_primitive::<Float32Type>().values(),
-        }))
+        Ok(work(block_of(&self.batch()?)))
+    }
+}
+
+/// A view of a [`StoredBlock::batch`].
+pub(in crate::als) fn block_of(batch: &RecordBatch) -> Block<'_> {
+    let (columns, values) = (batch.column(0).as_list::<i64>(), batch.column(1).as_list::<i64>());
+    Block {
+        offsets: columns.value_offsets(),
+        columns: columns.values().as_primitive::<UInt32Type>().values(),
+        values: values.values().as_primitive::<Float32Type>().values(),
     }
 }
 
@@ -103,6 +109,13 @@ impl Blocks {
 
     pub(in crate::als) fn ratings(&self) -> usize {
         self.0.iter().map(|block| block.ratings).sum()
+    }
+
+    /// Runs of blocks that may be loaded at once. Each has a block for every thread, however small the limit.
+    pub(in crate::als) fn waves(&self, shelf: &Shelf) -> impl Iterator<Item = &[StoredBlock]> {
+        let average = self.0.iter().map(|block| block.data.bytes()).sum::<usize>() / self.0.len().max(1);
+        let room = shelf.limit().unwrap_or(usize::MAX) / WAVES_IN_LIMIT;
+        self.0.chunks((room / average.max(1)).max(rayon::current_num_threads()))
     }
 
     /// Runs `work` on each block's rows and ratings in parallel. The results are in the blocks' order.

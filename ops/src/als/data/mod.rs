@@ -15,7 +15,7 @@ use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::datatypes::Float32Type;
 use datafusion::common::Result;
 
-pub(super) use blocks::{Blocks, StoredBlock, deal};
+pub(super) use blocks::{Blocks, StoredBlock, block_of, deal};
 pub(super) use check::{Faults, find_faults, refuse_faults};
 pub(super) use columns::{ColumnNames, find_column, id_column, require_column};
 pub(super) use factor_rows::{FactorRows, factor_fields, factor_rows, factor_rows_batch};

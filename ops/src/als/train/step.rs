@@ -5,7 +5,7 @@ use cairnflow_kernels::als::{Basis, HalfStep, Loss, Objective};
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
 use rayon::prelude::*;
 
-use crate::als::data::{Blocks, Workspace};
+use crate::als::data::{Blocks, StoredBlock, Workspace, block_of};
 use crate::als::isa;
 
 /// Solves every row of `solved` from its ratings in `blocks`, with `fixed` held still.
@@ -33,14 +33,14 @@ pub(super) fn solve_blocks(
 ) -> Result<Vec<Loss>> {
     let step =
         HalfStep { isa: isa()?, objective, fixed, basis, is_cancelled: &|| workspace.check_cancelled().is_err() };
-    let mut rows = solved.rows_mut();
-    let tasks: Vec<_> = blocks.0.iter().map(|block| (block, rows.take_front(block.rows.len()))).collect();
-    let losses = tasks.into_par_iter().with_max_len(1).map(|(block, rows)| {
+    let (mut rows, mut losses) = (solved.rows_mut(), Vec::new());
+    for wave in blocks.waves(&workspace.shelf) {
+        let loaded = wave.par_iter().map(StoredBlock::batch).collect::<Result<Vec<_>>>()?;
+        let views = loaded.iter().map(block_of).map(|block| (block, rows.take_front(block.rows())));
+        losses.extend(step.solve(views.collect()));
         workspace.check_cancelled()?;
-        block.with(|ratings| step.solve(ratings, rows))
-    });
-    let losses = losses.collect::<Result<_>>()?;
-    workspace.check_cancelled().map(|()| losses)
+    }
+    Ok(losses)
 }
 
 /// Sums in the blocks' order, so that the total does not depend on who solved them.
