@@ -2,6 +2,7 @@
 
 mod csv;
 mod csv_integer;
+mod held;
 mod names;
 mod registry;
 mod writes;

@@ -60,7 +60,8 @@ pub(crate) fn advise_quotes(error: DataFusionError, state: &SessionState) -> Dat
 pub(crate) fn complete_copy(statement: &mut Statement) {
     match statement {
         Statement::Explain(explain) => complete_copy(&mut explain.statement),
-        Statement::CopyTo(copy) => {
+        // The files in a folder get names of their own.
+        Statement::CopyTo(copy) if copy.partitioned_by.is_empty() && !copy.options.iter().any(asks_for_folder) => {
             let Ending { format, options, .. } = Ending::of(&copy.target);
             if matches!(&*format, "csv" | "json")
                 && copy.stored_as.get_or_insert_with(|| format.clone()).eq_ignore_ascii_case(&format)
@@ -74,4 +75,8 @@ pub(crate) fn complete_copy(statement: &mut Statement) {
         }
         _ => {}
     }
+}
+
+fn asks_for_folder((option, value): &(String, Value)) -> bool {
+    option.eq_ignore_ascii_case("single_file_output") && value.to_string().to_lowercase().contains("false")
 }

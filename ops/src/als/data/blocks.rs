@@ -113,9 +113,16 @@ impl Blocks {
 
     /// Runs of blocks that may be loaded at once. Each has a block for every thread, however small the limit.
     pub(in crate::als) fn waves(&self, shelf: &Shelf) -> impl Iterator<Item = &[StoredBlock]> {
-        let average = self.0.iter().map(|block| block.data.bytes()).sum::<usize>() / self.0.len().max(1);
-        let room = shelf.limit().unwrap_or(usize::MAX) / WAVES_IN_LIMIT;
-        self.0.chunks((room / average.max(1)).max(rayon::current_num_threads()))
+        let (room, mut rest) = (shelf.limit().unwrap_or(usize::MAX) / WAVES_IN_LIMIT, &self.0[..]);
+        std::iter::from_fn(move || {
+            let mut bytes = 0;
+            let fitting = rest.iter().take_while(|block| {
+                bytes += block.data.bytes();
+                bytes <= room
+            });
+            let count = fitting.count().max(rayon::current_num_threads()).min(rest.len());
+            rest.split_off(..count).filter(|wave| !wave.is_empty())
+        })
     }
 
     /// Runs `work` on each block's rows and ratings in parallel. The results are in the blocks' order.
