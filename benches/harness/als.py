@@ -23,8 +23,7 @@ PEERS = {
     ("implicit", "exact"): ["irspack", "rusket", "implicit"],
     ("explicit", "auto"): ["cmfrec"],
 }
-# A model is as good as the fastest peer's if its held-out measure is within this share, or if its loss is no
-# higher. The second allows for recall, which a change of seed alone moves by a few percent on small data.
+# A model is as good as the fastest peer's if its held-out measure is within this share, or if its loss is no higher.
 TOLERANCE = {"recall@20": 0.02, "RMSE": 0.005}
 
 
@@ -75,11 +74,12 @@ def compare(bench: Bench, name: str, fit: Fit) -> Case:
     judged = run(bench.worker("peers", "judge", fit.feedback, fit.data, *(factors / it.name for it in finished))).json()
     measure, quality = judged["measure"], {side.name: it for side, it in zip(finished, judged["values"], strict=True)}
     for side in finished:
-        side.answer = "{} {:.4f}, loss {:.4f}".format(measure, *quality[side.name])
+        value, _, loss = quality[side.name]
+        side.answer = f"{measure} {value:.4f}, loss {loss:.4f}"
     if peer := case.fastest_peer():
-        (our_value, our_loss), (value, loss) = quality[case.sides[0].name], quality[peer.name]
+        (our_value, _, our_loss), (value, noise, loss) = quality[case.sides[0].name], quality[peer.name]
         lead = value - our_value if measure == "RMSE" else our_value - value
-        if not (lead >= -TOLERANCE[measure] * value or our_loss <= loss):
+        if not (lead >= -max(TOLERANCE[measure] * value, noise) or our_loss <= loss):
             case.faults.append(f"{case.sides[0].answer} is worse than {peer.name}'s {peer.answer}")
     return case
 

@@ -43,9 +43,10 @@ def wide_table(bench: Bench) -> Case:
     table = f"CREATE EXTERNAL TABLE wide STORED AS POSTGRES LOCATION {quoted(url)} OPTIONS (dbtable 'wide')"
     finished = bench.sql(bench.fresh_folder("store"), f"{table}; SELECT sum(octet_length(payload)) AS bytes FROM wide")
     ours = Side(OURS, answer=f"{finished.json()['bytes']:,} bytes").add(finished.seconds, finished.peak_mb)
+    unbatched = in_spark(bench, "Spark, with a fetch size of 0", "wide", "unbatched", url, jdbc_driver(bench))
     untuned = in_spark(bench, "Spark", "wide", "untuned", url, jdbc_driver(bench))
     tuned = in_spark(bench, "Spark, with partitions and a fetch size", "wide", "tuned", url, jdbc_driver(bench))
-    case = Case("the wide table", [ours, untuned, tuned])
+    case = Case("the wide table", [ours, unbatched, untuned, tuned])
     case.faults += [f"{it.name} read {it.answer}" for it in case.sides if it.seconds and it.answer != ours.answer]
     return case
 

@@ -16,20 +16,24 @@ from top_k import recommend
 # Recall is averaged over a sample of users, as many as make this many scores.
 MOST_SCORES = 2_000_000_000
 MOST_PAIRS = 1_000_000
+# With fewer users than this, another seed alone moves recall by more than the harness's tolerance.
+FEW_USERS = 10_000
 
 
-def rmse(factors: Factors, train: sp.csr_matrix, test: sp.csr_matrix) -> float:
+def rmse(factors: Factors, train: sp.csr_matrix, test: sp.csr_matrix) -> tuple[float, float]:
     (users, items), pairs = factors, test.tocoo()
     known = (train.getnnz(1) > 0)[pairs.row] & (train.getnnz(0) > 0)[pairs.col]
     errors = np.einsum("ij,ij->i", users[pairs.row[known]], items[pairs.col[known]]) - pairs.data[known]
-    return float(np.sqrt(np.mean(errors**2)))
+    return float(np.sqrt(np.mean(errors**2))), 0
 
 
-def recall(factors: Factors, train: sp.csr_matrix, test: sp.csr_matrix) -> float:
+def recall(factors: Factors, train: sp.csr_matrix, test: sp.csr_matrix) -> tuple[float, float]:
+    """Also returns the noise to allow for: three standard errors, if the users are few."""
     candidates = np.flatnonzero((train.getnnz(1) > 0) & (test.getnnz(1) > 0))
     sample = np.random.default_rng(0).permutation(candidates)[: min(30_000, MOST_SCORES // train.shape[1])]
     hits = test[sample[:, None], recommend(factors, train, sample, 20)].sum(1).A1
-    return float(np.mean(hits / test.getnnz(1)[sample]))
+    shares = hits / test.getnnz(1)[sample]
+    return float(shares.mean()), float(3 * shares.std() / len(shares) ** 0.5) if len(shares) < FEW_USERS else 0
 
 
 def loss(factors: Factors, train: sp.csr_matrix, feedback: str) -> float:
@@ -50,7 +54,7 @@ def main(feedback: str, data: str, *folders: str) -> None:
     test = read_matrix(Path(data) / "test.parquet", feedback, train.shape)
     name, measure = ("RMSE", rmse) if feedback == "explicit" else ("recall@20", recall)
     sides = (read_factors(Path(folder), train.shape) for folder in folders)
-    values = [(measure(factors, train, test), loss(factors, train, feedback)) for factors in sides]
+    values = [(*measure(factors, train, test), loss(factors, train, feedback)) for factors in sides]
     print(json.dumps({"measure": name, "values": values}))
 
 

@@ -1,9 +1,9 @@
 """Run one job in local Spark with its default memory, and print its answer and seconds, or what stopped it.
 
 Usage: spark_story.py SCRATCH_DIR iterations {untuned,tuned} DATA_DIR
-       spark_story.py SCRATCH_DIR wide {untuned,tuned} URL JDBC_JAR
+       spark_story.py SCRATCH_DIR wide {unbatched,untuned,tuned} URL JDBC_JAR
 
-The time to start Spark is not counted.
+`unbatched` has a fetch size of 0, which was the default until SPARK-56251. The time to start Spark is not counted.
 """
 
 import json
@@ -31,13 +31,15 @@ def iterations(spark: SparkSession, scratch: Path, is_tuned: bool, data: str) ->
     return seconds, f"RMSE {rmse:.4f}"
 
 
-def wide(spark: SparkSession, is_tuned: bool, url: str) -> tuple[float, str]:
+def wide(spark: SparkSession, tuning: str, url: str) -> tuple[float, str]:
     server = urlsplit(url)
     reader = spark.read.format("jdbc").options(
         url=f"jdbc:postgresql://{server.hostname}:{server.port}{server.path}?{server.query}",
         user=server.username, password=server.password, dbtable="wide", driver="org.postgresql.Driver",
     )  # fmt: skip
-    if is_tuned:
+    if tuning == "unbatched":
+        reader = reader.options(fetchsize=0)
+    elif tuning == "tuned":
         reader = reader.options(
             partitionColumn="id", lowerBound=0, upperBound=30_000_000, numPartitions=16, fetchsize=500
         )
@@ -60,7 +62,7 @@ def main(folder: str, story: str, tuning: str, source: str, jar: str = "") -> No
         os.dup2(errors, sys.stderr.fileno())
     try:
         seconds, answer = (
-            wide(spark, is_tuned, source) if story == "wide" else iterations(spark, scratch, is_tuned, source)
+            wide(spark, tuning, source) if story == "wide" else iterations(spark, scratch, is_tuned, source)
         )
         print(json.dumps({"seconds": seconds, "answer": answer}))
     except (Py4JError, PySparkException, ConnectionError) as error:
