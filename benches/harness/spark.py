@@ -10,6 +10,11 @@ from .process import quoted, run
 from .results import OURS, Case, Side
 
 JDBC_VERSION = "42.7.15"
+WIDE_TUNINGS = {
+    "unbatched": "Spark, with a fetch size of 0",
+    "untuned": "Spark",
+    "tuned": "Spark, with partitions and a fetch size",
+}
 
 
 def stories(bench: Bench) -> Iterator[Case]:
@@ -43,10 +48,9 @@ def wide_table(bench: Bench) -> Case:
     table = f"CREATE EXTERNAL TABLE wide STORED AS POSTGRES LOCATION {quoted(url)} OPTIONS (dbtable 'wide')"
     finished = bench.sql(bench.fresh_folder("store"), f"{table}; SELECT sum(octet_length(payload)) AS bytes FROM wide")
     ours = Side(OURS, answer=f"{finished.json()['bytes']:,} bytes").add(finished.seconds, finished.peak_mb)
-    unbatched = in_spark(bench, "Spark, with a fetch size of 0", "wide", "unbatched", url, jdbc_driver(bench))
-    untuned = in_spark(bench, "Spark", "wide", "untuned", url, jdbc_driver(bench))
-    tuned = in_spark(bench, "Spark, with partitions and a fetch size", "wide", "tuned", url, jdbc_driver(bench))
-    case = Case("the wide table", [ours, unbatched, untuned, tuned])
+    driver = jdbc_driver(bench)
+    peers = [in_spark(bench, name, "wide", tuning, url, driver) for tuning, name in WIDE_TUNINGS.items()]
+    case = Case("the wide table", [ours, *peers])
     case.faults += [f"{it.name} read {it.answer}" for it in case.sides if it.seconds and it.answer != ours.answer]
     return case
 

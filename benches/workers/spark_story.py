@@ -21,8 +21,8 @@ from pyspark.ml.recommendation import ALS
 from pyspark.sql import SparkSession
 
 
-def iterations(spark: SparkSession, scratch: Path, is_tuned: bool, data: str) -> tuple[float, str]:
-    if is_tuned:
+def iterations(spark: SparkSession, scratch: Path, tuning: str, data: str) -> tuple[float, str]:
+    if tuning == "tuned":
         spark.sparkContext.setCheckpointDir(str(scratch / "checkpoints"))
     started = time.perf_counter()
     model = ALS(maxIter=100, coldStartStrategy="drop", seed=1).fit(spark.read.parquet(f"{data}/train.parquet"))
@@ -49,7 +49,7 @@ def wide(spark: SparkSession, tuning: str, url: str) -> tuple[float, str]:
 
 
 def main(folder: str, story: str, tuning: str, source: str, jar: str = "") -> None:
-    scratch, is_tuned = Path(folder), tuning == "tuned"
+    scratch = Path(folder)
     os.chdir(scratch)
     # A JVM that runs out of memory may say so only in its log.
     log, errors = scratch / "log", os.dup(sys.stderr.fileno())
@@ -61,9 +61,7 @@ def main(folder: str, story: str, tuning: str, source: str, jar: str = "") -> No
     finally:
         os.dup2(errors, sys.stderr.fileno())
     try:
-        seconds, answer = (
-            wide(spark, tuning, source) if story == "wide" else iterations(spark, scratch, is_tuned, source)
-        )
+        seconds, answer = wide(spark, tuning, source) if story == "wide" else iterations(spark, scratch, tuning, source)
         print(json.dumps({"seconds": seconds, "answer": answer}))
     except (Py4JError, PySparkException, ConnectionError) as error:
         cause = re.search(r"StackOverflowError|OutOfMemoryError|Ran out of memory", log.read_text() + str(error))
